@@ -1,0 +1,126 @@
+"""Temporal knowledge graph completion with quaternion embeddings.
+
+  quatkg --config=demo                                   train, or resume
+  quatkg --config=icews14:paper --config.model.dim=800   ... with a variant and an override
+  quatkg --config=facts --config.data.path=events.csv --workdir=W
+  quatkg evaluate --workdir=W
+  quatkg predict --workdir=W --head=H --relation=R --time=T
+  quatkg predict --workdir=W --input=queries.csv --output=answers.csv
+
+In a clone, `python launch.py` is the same program.
+"""
+
+import json
+import logging
+import pathlib
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+import quatkg
+from quatkg.errors import QuatkgError
+from quatkg.runs import config as configs
+from quatkg.runs import files
+
+_QUERY = ("head", "relation", "tail", "time")
+_COMMANDS = {
+    "train": ("config", "workdir"),
+    "evaluate": ("workdir",),
+    "predict": ("workdir", *_QUERY, "input", "output", "top", "evidence"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status: 2 for a user's mistake."""
+    log = logging.getLogger("quatkg")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        _dispatch(sys.argv[1:] if argv is None else argv)
+    except (QuatkgError, flags.Error) as error:
+        print(f"quatkg: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("quatkg: interrupted. Training resumes from its last checkpoint.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    for name, text in {
+        "config": "A config file or a shipped config's name, with :variant if wanted.",
+        "workdir": "The run's folder. For training, the default is runs/<config name>.",
+        "head": "predict: the head, to ask for the tail.",
+        "relation": "predict: the relation.",
+        "tail": "predict: the tail, to ask for the head.",
+        "time": "predict: the time.",
+        "input": "predict: a file of head, relation, tail, time, with head or tail empty.",
+        "output": "predict: a CSV file for the answers, in place of standard output.",
+    }.items():
+        flags.DEFINE_string(name, None, text, flag_values=values)
+    flags.DEFINE_integer("top", 10, "predict: answers for each query.", flag_values=values)
+    text = "predict: the facts that may serve as evidence. Embedding scores use none."
+    flags.DEFINE_enum("evidence", "all", ["all", "train"], text, flag_values=values)
+    flags.DEFINE_bool("help", False, "Show this text.", short_name="h", flag_values=values)
+    values.set_gnu_getopt()
+    return values
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    options = _flags()
+    rest = options(["quatkg", *argv], known_only=True)[1:]
+    if options.help or not argv:
+        print(__doc__, options.get_help(include_special_flags=False).split(":", 1)[1], sep="")
+        return
+    command = rest.pop(0) if rest and not rest[0].startswith("-") else "train"
+    if command not in _COMMANDS:
+        raise QuatkgError(f"Unknown command {command!r}. The commands are {', '.join(_COMMANDS)}.")
+    stray = [f"--{n}" for n in options if options[n].present and n not in _COMMANDS[command]]
+    stray += [] if command == "train" else rest
+    if stray:
+        raise QuatkgError(f"{command} does not take {stray[0]}. See quatkg --help.")
+    required = _COMMANDS[command][0]
+    if not options[required].value:
+        raise QuatkgError(f"{command} needs --{required}. See quatkg --help.")
+
+    if command == "train":
+        config = _override(configs.load_config(options.config), rest)
+        workdir = options.workdir or pathlib.Path("runs", configs.run_name(options.config))
+        print(json.dumps(quatkg.train(config, workdir=workdir).metrics, indent=2))
+    elif command == "evaluate":
+        print(json.dumps(quatkg.load(options.workdir).metrics, indent=2))
+    else:
+        _predict(options)
+
+
+def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
+    """Applies flags such as --config.model.dim=800."""
+    for flag, dot, field in (argument.partition("=")[0].partition(".") for argument in argv):
+        if dot and flag.lstrip("-") in ("config", "noconfig"):
+            configs.require_field(config, field)
+    values, argv = flags.FlagValues(), ["quatkg", *argv]
+    holder = config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
+    if stray := values(argv)[1:]:
+        raise QuatkgError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
+    return holder.value
+
+
+def _predict(options: flags.FlagValues) -> None:
+    from quatkg.data.tables import to_csv
+    from quatkg.runs.workdir import Workdir
+
+    output = pathlib.Path(options.output).expanduser() if options.output else None
+    source = pathlib.Path(options.input).expanduser().resolve() if options.input else None
+    if output and (Workdir(options.workdir).owns(output) or output.resolve() == source):
+        raise QuatkgError(
+            f"--output={output} would overwrite the queries or the run. Choose another."
+        )
+    query = {name: options[name].value for name in _QUERY}
+    answers = to_csv(quatkg.load(options.workdir).predict(options.input, **query, top=options.top))
+    if output:
+        files.write_text(output, answers)
+    else:
+        sys.stdout.write(answers)

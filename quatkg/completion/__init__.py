@@ -1,0 +1,1 @@
+"""Temporal knowledge graph completion as pure functions: arrays in, arrays out."""

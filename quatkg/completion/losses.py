@@ -1,0 +1,84 @@
+"""The training loss that every model shares (Eq. 10 and 11)."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from quatkg.completion.examples import Batch
+from quatkg.completion.model import Model, Params
+from quatkg.completion.scoring import scores
+
+
+def loss(
+    model: Model,
+    params: Params,
+    batch: Batch,
+    precision: str = "float32",
+    axis_name: str | None = None,
+) -> Float[Array, ""]:
+    """Cross-entropy over all entities plus the model's penalties, as a mean over the batch's facts.
+
+    Args:
+        model: Supplies the query vectors and the penalties.
+        params: The model's tables.
+        batch: Queries and their weighted answers.
+        precision: Of the matrix products: `float32` or `bfloat16`.
+        axis_name: A mapped axis over which the batch is split. The mean of the results along that
+            axis is then the loss of the whole batch.
+    """
+    bound = model.bind({"params": params})
+    per_query = batch.weights.sum(axis=1)
+    entities, heads = _gather(params["entity"], batch.head)
+    vectors, timed = bound(heads, batch.relation, batch.time)
+    total = jnp.sum(per_query * bound.embedding_penalty(timed))
+
+    # Heads and tails are penalised on the table or on the batch, whichever is smaller.
+    tails, per_tail = batch.answers.ravel(), batch.weights.ravel()
+    if len(entities) < len(heads) + len(tails):
+        uses = jnp.zeros(len(entities)).at[batch.head].add(per_query).at[tails].add(per_tail)
+        total += jnp.sum(uses * bound.embedding_penalty(entities))
+    else:
+        entities, tail_rows = _gather(entities, tails)
+        total += jnp.sum(per_query * bound.embedding_penalty(heads))
+        total += jnp.sum(per_tail * bound.embedding_penalty(tail_rows))
+
+    logits = scores(vectors, entities, precision)
+    total += jnp.sum(jax.vmap(cross_entropy)(logits, batch.answers, batch.weights))
+    facts = per_query.sum() if axis_name is None else jax.lax.pmean(per_query.sum(), axis_name)
+    return total / facts + bound.time_penalty()
+
+
+@jax.custom_jvp
+def cross_entropy(
+    logits: Float[Array, "entities"], answers: Int[Array, "group"], weights: Float[Array, "group"]
+) -> Float[Array, ""]:
+    """−Σ weight · log softmax(logits)[answer] for one query. Weights count as constants."""
+    return jnp.sum(weights * (jax.nn.logsumexp(logits) - logits[answers]))
+
+
+@cross_entropy.defjvp
+def _cross_entropy_jvp(primals: tuple[Array, ...], dots: tuple[Array, ...]) -> tuple[Array, Array]:
+    # The target is built by comparison, which fuses, where autodiff would scatter into zeros.
+    logits, answers, weights = primals
+    entity = jnp.arange(len(logits))
+    hits = [jnp.where(entity == a, w, 0) for a, w in zip(answers, weights, strict=True)]
+    log_total, softmax = jax.value_and_grad(jax.nn.logsumexp)(logits)
+    slope = weights.sum() * softmax - functools.reduce(jnp.add, hits)
+    return jnp.sum(weights * (log_total - logits[answers])), jnp.sum(slope * dots[0])
+
+
+@jax.custom_vjp
+def _gather(table: Array, ids: Array) -> tuple[Array, Array]:
+    """`table` and `table[ids]`.
+
+    Later code uses the returned table, so the rows' gradients are added in place to its one dense
+    gradient. Plain indexing would make another dense array for each gather.
+    """
+    return table, table[ids]
+
+
+_gather.defvjp(
+    lambda table, ids: (_gather(table, ids), ids), lambda ids, g: (g[0].at[ids].add(g[1]), None)
+)

@@ -1,0 +1,97 @@
+"""What the loss, the trainer and the evaluator ask of a model."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from quatkg import quaternion
+
+Params = dict[str, Array]
+Rows = Float[Array, "batch parts k"]
+Ids = Int[Array, "batch"]
+
+
+class Sizes(NamedTuple):
+    """The size of a graph. `relations` does not count the reciprocals."""
+
+    entities: int
+    relations: int
+    times: int
+
+
+class Model(nn.Module):
+    """A model whose score is a query vector dotted with the answer's row of the `entity` table.
+
+    A subclass declares its tables in `setup` and defines `__call__`. Relation `r + sizes.relations`
+    is the reciprocal of `r`, with a row of its own.
+
+    Attributes:
+        sizes: The numbers of entities, relations and times.
+        dim: Real numbers per entity, a multiple of `parts`.
+        embedding_weight: λe, the weight of the embedding regulariser.
+        embedding_power: Its power p.
+        time_weight: λτ, the weight of the temporal regulariser.
+        time_power: Its power p.
+        init_scale: The standard deviation of the tables at the start.
+    """
+
+    sizes: Sizes
+    dim: int
+    embedding_weight: float = 0.0025
+    embedding_power: float = 4
+    time_weight: float = 0.1
+    time_power: float = 4
+    init_scale: float = 0.01
+
+    parts: ClassVar[int] = 4
+
+    def setup(self) -> None:
+        self.entity = self.table("entity", self.sizes.entities)
+        self.relation = self.table("relation", 2 * self.sizes.relations)
+
+    def __call__(self, head: Rows, relation: Ids, time: Ids) -> tuple[Rows, Rows]:
+        """From the heads' rows, the query vectors and the timed relations that made them."""
+        raise NotImplementedError
+
+    def embedding_penalty(self, rows: Rows) -> Float[Array, "batch"]:
+        """One term of Eq. 8, with its weight, for each head, timed relation or tail."""
+        return self.embedding_weight * quaternion.power_norm(rows, self.embedding_power)
+
+    def time_penalty(self) -> Float[Array, ""]:
+        """The temporal regulariser, with its weight. A model without time has none."""
+        return jnp.zeros(())
+
+    @nn.nowrap
+    def table(self, name: str, rows: int, real_part: float = 0.0) -> Float[Array, "rows parts k"]:
+        """Declares a table that starts as noise around the real number `real_part`."""
+        shape = (rows, self.parts, self.dim // self.parts)
+
+        def init(key: Array) -> Array:
+            return (self.init_scale * jax.random.normal(key, shape)).at[:, 0].add(real_part)
+
+        return self.param(name, init)
+
+    @nn.nowrap
+    def roughness(self, table: Float[Array, "times parts k"]) -> Float[Array, ""]:
+        """λτ times the mean of ‖x_(τ+1) − x_τ‖_p^p over consecutive times."""
+        steps = quaternion.power_norm(table[1:] - table[:-1], self.time_power)
+        return self.time_weight * jnp.sum(steps) / max(len(table) - 1, 1)
+
+
+def init_params(model: Model, key: Array) -> Params:
+    """The model's tables at the start of training, by name."""
+    return dict(model.init(key, method="time_penalty")["params"])
+
+
+def queries(model: Model, params: Params, head: Ids, relation: Ids, time: Ids) -> Rows:
+    """The query vector of each (head, relation, ?, time)."""
+    return model.bind({"params": params})(params["entity"][head], relation, time)[0]
+
+
+def mapped_rows(function: Callable[[Array], Array], table: Array, ids: Ids) -> Rows:
+    """`function(table[ids])`, applied to the table or to the batch, whichever is smaller."""
+    return function(table)[ids] if len(table) < len(ids) else function(table[ids])

@@ -1,0 +1,123 @@
+"""Time-aware filtered ranks and top answers, on the device and in chunks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from quatkg.completion.examples import Facts, with_reciprocals
+from quatkg.completion.known import Known, spans
+from quatkg.completion.model import Ids, Model, Params, queries
+from quatkg.completion.scoring import as_matrix, scores
+from quatkg.errors import QuatkgError
+
+_CHUNK_QUERIES = 1024
+_CHUNK_SCORES = 2**26
+_FILTER_BLOCK = 32
+
+
+def filtered_rank(
+    logits: Float[Array, "entities"],
+    answer: Int[Array, ""],
+    known: Int[Array, "known"],
+    start: Int[Array, ""],
+    stop: Int[Array, ""],
+) -> Float[Array, ""]:
+    """The rank of `answer` for one query, leaving out the distinct entities `known[start:stop]`.
+
+    Ties get their mean rank. The rank is NaN if any logit is not finite.
+    """
+
+    def ahead(rivals: Array) -> Array:
+        share = jnp.where(rivals == logits[answer], 0.5, rivals > logits[answer])
+        return jnp.where(jnp.isfinite(rivals), share, jnp.nan)
+
+    def discount(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        position, rank = carry
+        positions = position + jnp.arange(_FILTER_BLOCK)
+        others = known.at[positions].get(mode="clip")
+        left_out = (positions < stop) & (others != answer)
+        return position + _FILTER_BLOCK, rank - jnp.where(left_out, ahead(logits[others]), 0).sum()
+
+    unfiltered = 0.5 + ahead(logits).sum()  # The answer's tie with itself is the other half.
+    return jax.lax.while_loop(lambda carry: carry[0] < stop, discount, (start, unfiltered))[1]
+
+
+def rank_facts(
+    model: Model, params: Params, facts: Facts, known: Known, precision: str = "float32"
+) -> Float[np.ndarray, "ranks"]:
+    """The filtered rank of each fact's tail, followed by that of each fact's head.
+
+    Other answers that `known` holds for the same query at the same time are left out.
+    """
+    both = with_reciprocals(facts, model.sizes)
+    return np.asarray(_ranks(model, precision, params, known.answers, both, *spans(known, both)))
+
+
+def metrics(ranks: Float[np.ndarray, "ranks"]) -> dict[str, float]:
+    """MRR and Hits@1, 3 and 10. Raises `QuatkgError` if a rank is NaN."""
+    require_finite(ranks)
+    hits = {f"hits@{k}": float(np.mean(ranks <= k)) for k in (1, 3, 10)}
+    return {"mrr": float(np.mean(1 / ranks.astype(np.float64))), **hits}
+
+
+def require_finite(results: np.ndarray) -> None:
+    """Raises `QuatkgError` if ranks or probabilities came from a score that is not finite."""
+    if not np.isfinite(results).all():
+        raise QuatkgError(
+            "The model gives NaN or infinite scores. Train it with a lower train.learning_rate."
+        )
+
+
+@functools.partial(jax.jit, static_argnames=("model", "top", "precision"))
+def top_answers(
+    model: Model,
+    params: Params,
+    head: Ids,
+    relation: Ids,
+    times: Int[Array, "batch 2"],
+    blend: Float[Array, "batch"],
+    top: int,
+    precision: str = "float32",
+) -> tuple[Float[Array, "batch top"], Int[Array, "batch top"]]:
+    """The probabilities and ids of each query's most likely answers, best first.
+
+    A query lies between two `times`. Its scores are theirs, mixed with weight `blend` on the later.
+    """
+    entities = as_matrix(params["entity"], precision)
+
+    def answer(head: Array, relation: Array, times: Array, blend: Array) -> tuple[Array, Array]:
+        before, after = (queries(model, params, head, relation, time) for time in times.T)
+        logits = scores(before + blend[:, None, None] * (after - before), entities, precision)
+        best, ids = jax.lax.top_k(logits, top)
+        return jnp.exp(best - jax.nn.logsumexp(logits, axis=1, keepdims=True)), ids
+
+    return _in_chunks(answer, len(entities), head, relation, times, blend)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _ranks(
+    model: Model, precision: str, params: Params, known: Array, *per_query: Array
+) -> Float[Array, "ranks"]:
+    entities = as_matrix(params["entity"], precision)
+
+    def rank(facts: Array, start: Array, stop: Array) -> Array:
+        head, relation, tail, time = facts.T
+        logits = scores(queries(model, params, head, relation, time), entities, precision)
+        return jax.vmap(filtered_rank, (0, 0, None, 0, 0))(logits, tail, known, start, stop)
+
+    return _in_chunks(rank, len(entities), *per_query)
+
+
+def _in_chunks(function: Callable[..., Any], entities: int, *arrays: Array) -> Any:
+    """Maps a batched function over equal chunks of rows, small enough that their scores fit."""
+    rows = len(arrays[0])
+    chunks = -(-rows // min(_CHUNK_QUERIES, max(_CHUNK_SCORES // entities, 1)))
+    size = -(-rows // chunks)
+    index = np.minimum(np.arange(chunks * size), rows - 1).reshape(chunks, size)
+    results = jax.lax.map(lambda chunk: function(*chunk), [array[index] for array in arrays])
+    return jax.tree.map(lambda result: jax.lax.collapse(result, 0, 2)[:rows], results)

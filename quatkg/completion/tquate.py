@@ -1,0 +1,44 @@
+"""TQuatE (Cai et al., 2024). Equation numbers are the paper's."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from quatkg import quaternion
+from quatkg.completion.model import Ids, Model, Rows, mapped_rows
+
+
+class TQuatE(Model):
+    """Rotates each relation by the time, and adds a periodic term.
+
+        w(r, τ)        = u_τ ⊗ q_r ⊗ conj(u_τ) + sin(p_τ),  u_τ = q_τ / |q_τ|
+        score(h,r,t,τ) = (q_h ⊗ w(r, τ)) · q_t
+
+    Attributes:
+        periodic: Whether to add sin(p_τ). False is the paper's ablation.
+        rotation_init: The real part of q_τ at the start. Above zero, every rotation starts near
+            the identity, and a larger value makes it turn more slowly.
+    """
+
+    periodic: bool = True
+    rotation_init: float = 0.0
+
+    def setup(self) -> None:
+        super().setup()
+        self.rotation = self.table("rotation", self.sizes.times, self.rotation_init)
+        if self.periodic:
+            self.phase = self.table("phase", self.sizes.times)
+
+    def timed_relation(self, relation: Ids, time: Ids) -> Rows:
+        """w(r, τ) (Eq. 5 and 6)."""
+        unit = mapped_rows(quaternion.normalize, self.rotation, time)
+        turned = quaternion.rotate(self.relation[relation], unit)
+        return turned + mapped_rows(jnp.sin, self.phase, time) if self.periodic else turned
+
+    def __call__(self, head: Rows, relation: Ids, time: Ids) -> tuple[Rows, Rows]:
+        """q_h ⊗ w(r, τ), the left side of Eq. 7, and w(r, τ)."""
+        timed = self.timed_relation(relation, time)
+        return quaternion.hamilton(head, timed), timed
+
+    def time_penalty(self) -> Float[Array, ""]:
+        """Eq. 9."""
+        return self.roughness(self.rotation + self.phase if self.periodic else self.rotation)

@@ -1,0 +1,1 @@
+"""Whole runs: configs, the training loop, workdirs and trained models."""

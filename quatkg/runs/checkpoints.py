@@ -1,0 +1,61 @@
+"""Orbax checkpoints: groups of named arrays, with a JSON record of progress."""
+
+import pathlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from quatkg.errors import QuatkgError
+
+Arrays = Mapping[str, Any]
+
+
+def latest_step(folder: pathlib.Path) -> int | None:
+    """The newest finished checkpoint. Orbax gives one its final name only when it is whole."""
+    return max((int(p.name) for p in folder.glob("*") if p.name.isdigit()), default=None)
+
+
+def save(folder: pathlib.Path, step: int, groups: Mapping[str, Arrays], progress: Any) -> None:
+    """Writes a checkpoint, and then deletes the one before it."""
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
+    # Trained weights barely compress, and as NumPy arrays they open on any device.
+    handlers = {name: ocp.PyTreeCheckpointHandler(use_compression=False) for name in groups}
+    items = {name: ocp.args.PyTreeSave(jax.device_get(group)) for name, group in groups.items()}
+    try:
+        with ocp.CheckpointManager(
+            folder.resolve(),
+            options=options,
+            item_handlers={**handlers, "progress": ocp.JsonCheckpointHandler()},
+        ) as manager:
+            manager.save(
+                step, args=ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
+            )
+    except (OSError, ValueError) as error:
+        raise QuatkgError(
+            f"Could not save a checkpoint in {folder}: {str(error)[:120]}\n"
+            "Any earlier one is intact. Free some space and run the same command again."
+        ) from error
+
+
+def restore(
+    folder: pathlib.Path, step: int, *names: str
+) -> tuple[list[dict[str, np.ndarray]], Any]:
+    """The named groups of a checkpoint, and its progress. Writes nothing."""
+    items = {name: ocp.args.PyTreeRestore() for name in names}
+    try:
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+            found = reader.restore(
+                folder.resolve() / str(step),
+                args=ocp.args.Composite(**items, progress=ocp.args.JsonRestore()),
+            )
+    except Exception as error:  # Orbax wraps a damaged file's error in a plain Exception.
+        raise QuatkgError(
+            f"Could not read the checkpoint {folder / str(step)}: {str(error)[:120]}\n"
+            "Restore it from a copy, or train in a new workdir."
+        ) from error
+    return [dict(found[name]) for name in names], found["progress"]

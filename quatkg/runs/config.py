@@ -1,0 +1,171 @@
+"""The config's fields, their defaults and their checks."""
+
+import inspect
+import math
+import os
+import pathlib
+import runpy
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from quatkg.errors import QuatkgError
+
+
+def default_config() -> ConfigDict:
+    """Every field, with its default. docs/config.md describes them."""
+    fields = {
+        "seed": 0,
+        "data": {"name": "", "path": "", "columns": "", "time_unit": "auto", "date_format": ""},
+        "model": {
+            "name": "tquate",
+            "dim": 800,
+            "periodic": True,
+            "embedding_weight": 0.01,
+            "embedding_power": 3.0,
+            "time_weight": 0.1,
+            "time_power": 4.0,
+            "init_scale": 0.01,
+            "rotation_init": 3.0,
+        },
+        "train": {
+            "epochs": 200,
+            "batch_size": 1000,
+            "group": 1,
+            "learning_rate": 0.1,
+            "precision": "auto",
+            "valid_every": 1,
+            "patience": 10,
+            "checkpoint_seconds": 30.0,
+        },
+        "rerank": {"enabled": False},
+    }
+    return ConfigDict(fields).lock()
+
+
+def benchmark_config(name: str, variant: str, paper_embedding_weight: float) -> ConfigDict:
+    """A published data set at the paper's size, with the defaults or the `paper` variant."""
+    if variant not in ("", "paper"):
+        raise QuatkgError(f"The config {name} has no variant {variant!r}. Its only one is :paper.")
+    config = default_config()
+    config.data.name = name
+    config.model.dim = 4000
+    if variant == "paper":
+        config.model.update(embedding_weight=paper_embedding_weight, embedding_power=4.0)
+        config.model.update(time_weight=0.1, time_power=4.0, init_scale=0.01, rotation_init=0.0)
+        config.train.update(epochs=200, batch_size=1000, learning_rate=0.1)
+        config.train.update(valid_every=5, patience=0)
+    return config
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads a config file, or one that the package ships.
+
+        >>> load_config("icews14:paper", {"model.dim": 800}).model.dim
+        800
+
+    Args:
+        name: A path or a bare name, followed by `:variant` if wanted.
+        overrides: New values by dotted field name.
+    """
+    path, variant = _locate(name)
+    get_config = runpy.run_path(str(path)).get("get_config") if path.suffix == ".py" else None
+    if get_config is None:
+        raise QuatkgError(f"{path} is not a config: a Python file that defines get_config().")
+    if variant and not inspect.signature(get_config).parameters:
+        raise QuatkgError(f"The config {path.stem} has no variants. Remove :{variant}.")
+    config = get_config(variant) if variant else get_config()
+    for field, value in (overrides or {}).items():
+        require_field(config, field)
+        try:
+            config[field] = os.fspath(value) if isinstance(value, os.PathLike) else value
+        except TypeError:
+            kind = type(config[field]).__name__
+            raise QuatkgError(f"{field} must be of type {kind}, not {value!r}.") from None
+    return config.lock()
+
+
+def run_name(name: str) -> str:
+    """What a config's run is called: `icews14`, or `icews14-paper` for its variant."""
+    path, variant = _locate(name)
+    return f"{path.stem}-{variant}" if variant else path.stem
+
+
+def flatten(config: Mapping[str, Any] | ConfigDict) -> dict[str, Any]:
+    """The config's values by dotted field name."""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, Mapping | ConfigDict):
+            flat.update({f"{name}.{field}": inner for field, inner in flatten(value).items()})
+        else:
+            flat[name] = value
+    return flat
+
+
+def require_field(config: ConfigDict, field: str) -> None:
+    """Raises `QuatkgError`, with the fields that do exist, unless the config has this one."""
+    fields = flatten(config)
+    if field not in fields:
+        section = [name for name in fields if name.split(".")[0] == field.split(".")[0]]
+        raise QuatkgError(
+            f"The config has no field {field}. It has {', '.join(section or fields)}."
+        )
+
+
+def check_config(config: ConfigDict) -> None:
+    """Raises `QuatkgError` for the first field whose value cannot be used."""
+    from quatkg.completion.catalog import MODELS
+    from quatkg.completion.scoring import PRECISIONS
+    from quatkg.data.downloads import DATASETS
+
+    values, defaults = flatten(config), default_config()
+    for field in values:
+        require_field(defaults, field)
+    for field in flatten(defaults):
+        require_field(config, field)
+
+    def require(field: str, test: Callable[[Any], bool], accepted: str) -> None:
+        if not test(values[field]):
+            raise QuatkgError(f"{field} must be {accepted}, not {values[field]!r}.")
+
+    def choice(field: str, options: Collection[str]) -> None:
+        require(field, lambda value: value in options, f"one of {', '.join(filter(None, options))}")
+
+    def at_least(least: float, *fields: str) -> None:
+        for field in fields:
+            require(field, lambda value: least <= value < math.inf, f"{least} or more")
+
+    choice("data.name", ["", "synthetic", *DATASETS])
+    choice("model.name", MODELS)
+    choice("train.precision", ["auto", *PRECISIONS])
+    at_least(0, "model.embedding_weight", "model.time_weight", "model.rotation_init")
+    at_least(0, "train.patience", "train.checkpoint_seconds")
+    at_least(1, "model.dim", "train.epochs", "train.batch_size", "train.valid_every")
+    at_least(2, "model.embedding_power", "model.time_power")
+    for field in ("model.init_scale", "train.learning_rate"):
+        require(field, lambda value: value > 0, "above 0")
+    parts = MODELS[config.model.name].parts
+    require("model.dim", lambda value: value % parts == 0, f"a multiple of {parts}")
+    require("seed", lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
+    require("train.group", lambda value: 1 <= value <= 16, "from 1 to 16")
+    require("rerank.enabled", lambda value: not value, "False, as this release has no re-ranker")
+    require(
+        "data.columns",
+        lambda value: not value or len(set(value.split(","))) == len(value.split(",")) == 4,
+        "the names of the head, relation, tail and time columns, with commas between them",
+    )
+
+
+def _locate(name: str) -> tuple[pathlib.Path, str]:
+    file, _, variant = name.rpartition(":")
+    if not file or not variant.isidentifier():
+        file, variant = name, ""
+    # A wheel holds the configs inside the package, and a clone beside it.
+    package = pathlib.Path(__file__).parents[1]
+    shipped = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    for path in (pathlib.Path(file).expanduser(), shipped / f"{file}.py"):
+        if path.is_file():
+            return path, variant
+    names = ", ".join(sorted(path.stem for path in shipped.glob("*.py")))
+    raise QuatkgError(f"No config {file!r}. Give the path of a config file, or one of {names}.")

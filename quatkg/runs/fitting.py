@@ -1,0 +1,123 @@
+"""The loop over epochs: validation, early stopping, checkpoints and resuming."""
+
+import dataclasses
+import logging
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+import tqdm
+from ml_collections import ConfigDict
+
+from quatkg.completion import examples, known, ranking, training
+from quatkg.completion.model import Model, Params
+from quatkg.data.facts import Graph
+from quatkg.runs import checkpoints
+from quatkg.runs.epochs import EpochRunner, diverged
+from quatkg.runs.workdir import Workdir
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Progress:
+    """A line for each epoch done, and the epoch whose parameters are kept."""
+
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    best_epoch: int = 0
+
+    @property
+    def best_mrr(self) -> float:
+        """The best validation MRR so far, or 0 before the first validation."""
+        return self.history[self.best_epoch - 1].get("valid_mrr", 0.0) if self.best_epoch else 0.0
+
+    def stalled(self, patience: int) -> bool:
+        """Whether the last validation came `patience` epochs or more after the best."""
+        waited = len(self.history) - self.best_epoch
+        return 0 < patience <= waited and "valid_mrr" in self.history[-1]
+
+    def complete(self, settings: ConfigDict) -> bool:
+        """Whether training has reached its last epoch or stopped early."""
+        return len(self.history) >= settings.epochs or self.stalled(settings.patience)
+
+
+def fit(
+    config: ConfigDict, graph: Graph, model: Model, precision: str, workdir: Workdir | None
+) -> tuple[Params, Progress]:
+    """Trains from the start or from the workdir's checkpoint. Returns the best parameters."""
+    settings = config.train
+    trainer = training.trainer(model, training.adagrad(settings.learning_rate), precision)
+    state, best, progress = _start(trainer, config.seed, workdir)
+    if progress.complete(settings):
+        why = "stopped early" if progress.stalled(settings.patience) else "reached train.epochs"
+        _log.info("The run is complete: it %s at epoch %d.", why, len(progress.history))
+        return best, progress
+    if progress.history:
+        _log.info("Resuming after epoch %d.", len(progress.history))
+
+    data = examples.training_examples(graph.splits["train"], model.sizes, settings.group)
+    index = known.index_facts(graph.facts("train", "valid"), model.sizes)
+    run_epoch = EpochRunner(model, trainer, data, settings.batch_size, config.seed)
+    saved = time.monotonic()
+    with tqdm.tqdm(
+        initial=len(progress.history) * run_epoch.steps,
+        total=settings.epochs * run_epoch.steps,
+        unit="step",
+        mininterval=0.5,
+        smoothing=0,
+    ) as bar:
+        while not progress.complete(settings):
+            epoch = len(progress.history) + 1
+            state, loss, seconds = run_epoch(state, epoch, bar.update)
+            if not _finite(state.params):
+                raise diverged(epoch)
+            line = {"step": epoch, "loss": loss, "seconds": seconds}
+            if epoch % settings.valid_every == 0 or epoch == settings.epochs:
+                valid = graph.splits["valid"]
+                ranks = ranking.rank_facts(model, state.params, valid, index, precision)
+                line["valid_mrr"] = ranking.metrics(ranks)["mrr"]
+            # Until the first validation, the latest parameters stand in for the best.
+            if line.get("valid_mrr", 0) > progress.best_mrr or not progress.best_mrr:
+                best, progress.best_epoch = _copy(state.params), epoch
+            progress.history.append(line)
+            bar.set_postfix(epoch=epoch, loss=loss, best_valid_mrr=progress.best_mrr, refresh=False)
+
+            due = time.monotonic() - saved >= settings.checkpoint_seconds
+            if workdir and (due or progress.complete(settings)):
+                _save(workdir, state, best, progress)
+                saved = time.monotonic()
+    if progress.stalled(settings.patience):
+        _log.info("Stopped early: no better validation MRR since epoch %d.", progress.best_epoch)
+    return best, progress
+
+
+@jax.jit
+def _finite(params: Params) -> jax.Array:
+    return jnp.isfinite(optax.tree.sum(params))
+
+
+@jax.jit
+def _copy(params: Params) -> Params:
+    return jax.tree.map(jnp.copy, params)
+
+
+def _start(
+    trainer: training.Trainer, seed: int, workdir: Workdir | None
+) -> tuple[training.TrainState, Params, Progress]:
+    key = jax.random.key(seed)
+    if workdir is None or (step := checkpoints.latest_step(workdir.checkpoints)) is None:
+        return jax.jit(trainer.init)(key), {}, Progress()
+    groups, progress = checkpoints.restore(workdir.checkpoints, step, "params", "adagrad", "best")
+    params, squares, best = jax.tree.map(jnp.array, groups)
+    opt_state = optax.tree.set(jax.eval_shape(trainer.init, key).opt_state, sum_of_squares=squares)
+    workdir.write_history(progress["history"])
+    return training.TrainState(params, opt_state), best, Progress(**progress)
+
+
+def _save(workdir: Workdir, state: training.TrainState, best: Params, progress: Progress) -> None:
+    squares = optax.tree.get(state.opt_state, "sum_of_squares")
+    groups = {"params": state.params, "adagrad": squares, "best": best}
+    checkpoints.save(workdir.checkpoints, len(progress.history), groups, vars(progress))
+    workdir.write_history(progress.history)
