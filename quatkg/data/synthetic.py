@@ -52,7 +52,8 @@ def synthetic_facts(
     phase = np.select([pattern <= 1, pattern == 2], [day % _WEEK, day * _ERAS // days], 0)
     cycles = rng.permuted(np.tile(np.arange(entities), (relations, 1)), axis=1)
     position = np.argsort(cycles, axis=1)[source, head]
-    shift = rng.integers(1, max(entities, 2), (relations, _WEEK))[source, phase] + nth
+    shifts = [rng.choice(max(entities - 1, _WEEK), _WEEK, replace=False) for _ in range(relations)]
+    shift = 1 + np.array(shifts)[source, phase] + nth
     tail = cycles[source, (position + np.where(inverse, -shift, shift)) % entities]
 
     places = _numbered([f"{place} {kind}" for kind in _KINDS for place in _PLACES], entities)

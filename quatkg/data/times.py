@@ -16,7 +16,9 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 _COMPACT_DATE = re.compile(r"[12]\d{3}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _YEAR_LAST = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d\d)\b")
 _ISO = re.compile(r"\d{4}([/.-]\d|\d{4})")
-_MONTH_NAME = re.compile(r"(?i)(?=.*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec))(?=.*\d\d)")
+_MONTH_NAME = re.compile(
+    r"(?i)(?=.*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec))(?=.*(\d{4}|\d[^\d:]+\d\d(?!:)))"
+)
 _MONDAY = np.timedelta64(3, "D")  # NumPy's weeks start on a Thursday.
 
 

@@ -78,8 +78,9 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
     config = get_config(variant) if variant else get_config()
     for field, value in (overrides or {}).items():
         require_field(config, field)
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
         try:
-            config[field] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            config.update_from_flattened_dict({field: value})
         except TypeError:
             kind = type(config[field]).__name__
             raise QuatkgError(f"{field} must be of type {kind}, not {value!r}.") from None

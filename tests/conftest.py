@@ -1,0 +1,73 @@
+import os
+import pathlib
+
+import hypothesis
+import jax
+import pytest
+
+import quatkg
+from quatkg import cli
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("real_data") and not os.environ.get("QUATKG_TEST_DATA"):
+        pytest.skip("QUATKG_TEST_DATA is not set")
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    return pathlib.Path(os.environ["QUATKG_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def facts():
+    """A tiny synthetic graph. Nothing happened on 2024-01-10."""
+    frame = quatkg.synthetic_facts(entities=20, days=14, facts=700).astype(str)
+    return frame[frame["time"] != "2024-01-10"].reset_index(drop=True)
+
+
+@pytest.fixture(scope="session")
+def facts_file(facts, tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "facts.csv"
+    facts.to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_config(facts_file):
+    def make(**overrides):
+        settings = {"data.path": facts_file, "model.dim": 32, "train.epochs": 4}
+        settings |= {"train.batch_size": 128, "train.precision": "float32"}
+        changes = {name.replace("__", "."): value for name, value in overrides.items()}
+        return quatkg.load_config("facts", settings | changes)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def saved_run(tiny_config, tmp_path_factory):
+    """A finished run's workdir. Tests that change it work on a copy."""
+    workdir = tmp_path_factory.mktemp("runs") / "tiny"
+    quatkg.train(tiny_config(), workdir=workdir)
+    return workdir
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line in this process. Gives its status, output and error text."""
+
+    def run(*argv):
+        capsys.readouterr()
+        status = cli.main([str(argument) for argument in argv])
+        return status, *capsys.readouterr()
+
+    return run

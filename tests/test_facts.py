@@ -1,0 +1,153 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from quatkg import QuatkgError, load_facts, synthetic_facts
+from quatkg.data.tables import to_csv
+
+LABELS = ["NA", "nan", "null", "None", "TRUE", "007", "7", "1e5", "Côte d'Ivoire", 'Sam "Ace" Lee']
+LABELS += ['"Weird" Al', "Korea, South", "=1+1", "-5"]
+FRAME = pd.DataFrame(
+    {
+        "head": LABELS,
+        "relation": ["meets", "Make a visit"] * 7,
+        "tail": LABELS[3:] + LABELS[:3],
+        "time": [f"2014-03-{day:02}" for day in range(6, 20)],
+    }
+)
+CSV = FRAME.to_csv(index=False)
+BARE = "".join("\t".join(row) + "\n" for row in FRAME.to_numpy())
+HEADER = "head,relation,tail,time\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, name="facts.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_facts(tmp_path / name, **options)
+
+    return load
+
+
+SAVED_AS = {
+    "commas.csv": CSV,
+    "semicolons.csv": FRAME.to_csv(index=False, sep=";"),
+    "spreadsheet.tsv": FRAME.to_csv(index=False, sep="\t"),
+    "published.txt": BARE,
+    "no-header.csv": FRAME.to_csv(index=False, header=False),
+    "all-quoted.csv": FRAME.to_csv(index=False, quoting=1),
+    "windows.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "bom.txt": "\ufeff" + BARE,
+    "empty-rows.csv": "\n" + CSV.replace("\n", "\n\n,,,\n  \n", 3),
+    "title.csv": "Events, 2014\nBy day,,,\n\n" + CSV,
+    "reordered.csv": FRAME.iloc[::-1, ::-1].rename(columns=str.upper).to_csv(index=False),
+    "other-words.csv": FRAME.set_axis(["Subject", "Predicate", "Object", "Date"], axis=1).to_csv(),
+    "spaces.txt": BARE.replace("\t", " \t "),
+    "trailing-tabs.txt": BARE.replace("\n", "\t\n"),
+    "repeats.txt": BARE + BARE,
+    "own-output.csv": to_csv(FRAME),
+    "facts.csv.gz": gzip.compress(CSV.encode()),
+    "facts.parquet": FRAME.assign(time=pd.to_datetime(FRAME["time"])).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
+    graph = load(SAVED_AS[name], name)
+    assert graph.entities == sorted(LABELS)
+    assert graph.fingerprint() == load_facts(FRAME).fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (HEADER, "has no rows"),
+        (HEADER + "a,r,b,1\n\na,r,2\n", "row 4: 3 cells where 4"),
+        ("a\tr\t1\n" + BARE, "row 1: 3 cells where 4"),
+        (HEADER + "a,r,b,1\na,r,b,c,2\n", "row 3: 5 cells"),
+        (HEADER + '"a,r,b,1\na,r,b,2\na,r,b,3\n', "row 2"),
+        ("Title\n" + HEADER + "  \na,r,b,1\n\na,,b,2\n", "row 6: the relation is empty"),
+        (CSV.encode("latin-1"), "row 7: not UTF-8"),
+        (CSV.encode("utf-16"), "not UTF-8"),
+        (CSV + "a,r,b,soon\n", "row 16: the time 'soon' is not a date"),
+        (CSV + "a,r,b,2014-02-30\n", "row 16: the time '2014-02-30'"),
+        ("head,relation,tail,start,end\na,r,b,1,2\n", "intervals are not supported"),
+        ("a\tr\tb\t2001\t2004\n", "intervals are not supported"),
+        ("who,did,whom,when\na,r,b,1\n", "data.columns"),
+        ("head,relation,tail,date,time\na,r,b,2014-01-01,10:00\n", "could each be the time"),
+        ("a r b 1\n", "commas, tabs or semicolons"),
+        (HEADER + "a,r,b,1\na,r,b,1\n", "At least 3 distinct facts"),
+    ],
+)
+def test_a_bad_file_is_explained(load, content, message):
+    with pytest.raises(QuatkgError, match=message):
+        load(content)
+
+
+def test_columns_name_the_four_roles(load):
+    content = FRAME.set_axis(["who", "did", "whom", "when"], axis=1).iloc[:, ::-1].to_csv()
+    graph = load(content, columns=["Who", "did", "whom", "when"])
+    assert graph.fingerprint() == load_facts(FRAME).fingerprint()
+
+
+label = st.text("ab7 ,;\"'=+-@é\n", min_size=1, max_size=6).map(str.strip).filter(bool)
+
+
+@given(st.lists(label, min_size=3, max_size=8, unique=True))
+def test_written_labels_read_back_and_none_is_a_formula(tmp_path_factory, labels):
+    path = tmp_path_factory.mktemp("labels") / "facts.csv"
+    path.write_text(
+        to_csv(pd.DataFrame({"head": labels, "relation": "r", "tail": labels, "time": -1}))
+    )
+    assert load_facts(path).entities == sorted(labels)
+    written = pd.read_csv(path, dtype=str)
+    assert set(written["time"]) == {"-1"}
+    assert not written["head"].str.match(r"[=@]|[+-](?!\d+$)").any()
+
+
+def test_one_file_is_split_by_seed_with_no_fact_in_two_splits(facts):
+    graph = load_facts(pd.concat([facts, facts]))
+    assert len(graph.facts()) == len(np.unique(graph.facts(), axis=0)) == len(facts)
+    assert len(graph.splits["valid"]) == len(graph.splits["test"]) == len(facts) // 10
+    assert graph.fingerprint() != load_facts(facts, seed=1).fingerprint()
+
+
+def test_given_splits_are_kept_and_their_overlap_is_counted(tmp_path):
+    (tmp_path / "train.txt").write_text("a\tr\tb\t1\na\tr\tb\t1\nb\tr\ta\t2\n")
+    (tmp_path / "dev.csv").write_text(HEADER + "a,r,c,2\n")
+    with pytest.raises(QuatkgError, match="needs one test file"):
+        load_facts(tmp_path)
+    (tmp_path / "test.txt.gz").write_bytes(gzip.compress(b"a\tr\tc\t2\nb\tr\ta\t2\nd\tr\ta\t1\n"))
+    summary = load_facts(tmp_path).summary()
+    assert [summary[split] for split in ("train", "valid", "test")] == [3, 1, 3]
+    assert summary["test_facts_in_train"] == summary["test_facts_in_valid"] == 1
+    assert summary["test_entities_not_in_train"] == 2
+
+
+def test_the_synthetic_graph_has_its_planted_patterns():
+    frame = synthetic_facts(entities=30, facts=30 * 4 * 56).astype(str)
+    frame["weekday"] = pd.to_datetime(frame["time"]).dt.day_of_week
+    visits, hosts, supplies, allies = (
+        frame[frame["relation"] == name] for name in ("visits", "hosts", "supplies", "allies with")
+    )
+    assert (visits.groupby(["head", "weekday"])["tail"].nunique() == 1).all()
+    assert (visits.groupby("head")["tail"].nunique() > 3).all()
+    assert set(map(tuple, visits[["head", "tail", "time"]].to_numpy())) == set(
+        map(tuple, hosts[["tail", "head", "time"]].to_numpy())
+    )
+    tails = supplies[supplies["head"] == "Amber Bay"].sort_values("time")["tail"]
+    assert (tails != tails.shift()).sum() == 4
+    assert (allies.groupby("head")["tail"].nunique() == 1).all()
+
+
+def test_the_synthetic_graph_scales_to_many_answers():
+    frame = synthetic_facts(entities=500, relations=20, days=366, facts=90_000, answers=3)
+    assert (
+        frame.nunique().tolist() == [500, 20, 500, 366] and len(frame.drop_duplicates()) == 90_000
+    )
+    assert len(frame.drop_duplicates(["head", "relation", "time"])) == 30_000

@@ -1,0 +1,94 @@
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+
+import quatkg
+from quatkg import QuatkgError
+
+QUERY = {"head": "Amber Bay", "relation": "visits", "time": "2024-01-05"}
+
+
+@pytest.fixture(scope="module")
+def run(saved_run):
+    return quatkg.load(saved_run)
+
+
+def log_probabilities(run, **query):
+    answers = run.predict(**query, top=1000).sort_values("entity")
+    return np.log(answers["probability"].to_numpy())
+
+
+@pytest.mark.parametrize(("given", "reciprocal"), [("head", 0), ("tail", 4)])
+def test_probabilities_are_the_softmax_over_every_entity(run, given, reciprocal):
+    params = {name: np.float64(table) for name, table in run.params.items()}
+    entity, relation = run.graph.entities.index("Birch Bay"), run.graph.relations.index("visits")
+    logits = reference.scores(params, entity, relation + reciprocal, 4)
+    found = log_probabilities(run, **{given: "Birch Bay"}, relation="visits", time="5 Jan 2024")
+    np.testing.assert_allclose(found, logits - np.log(np.exp(logits).sum()), atol=1e-4)
+
+
+def test_the_metrics_follow_from_predictions(run):
+    graph = run.graph
+    test = pd.DataFrame(
+        [
+            (graph.entities[h], graph.relations[r], graph.entities[t], graph.timeline.label(time))
+            for h, r, t, time in graph.splits["test"]
+        ],
+        columns=["head", "relation", "tail", "time"],
+    )
+    queries = pd.concat([test.assign(tail=None), test.assign(head=None)])
+    truth = np.concatenate([test["tail"], test["head"]])
+    answers = run.predict(queries, top=20)
+    right = answers["entity"] == truth[answers["query"]]
+    assert answers["known"][right].all()
+    ranks = 1 + (~answers["known"]).groupby(answers["query"]).cumsum()[right]
+    assert (1 / ranks).mean() == pytest.approx(run.metrics["test"]["mrr"])
+
+
+def test_known_marks_just_the_facts_of_that_day(run, facts):
+    head, relation, _, time = facts.iloc[0]
+    answers = run.predict(head=head, relation=relation, time=time, top=20)
+    same = facts[(facts[["head", "relation", "time"]] == [head, relation, time]).all(axis=1)]
+    assert set(answers["entity"][answers["known"]]) == set(same["tail"])
+    assert answers["rank"].tolist() == list(range(1, 21))
+    assert answers["probability"].is_monotonic_decreasing
+
+
+def test_a_day_without_facts_lies_between_its_neighbours(run):
+    before, gap, after = (
+        log_probabilities(run, **{**QUERY, "time": f"2024-01-{d:02}"}) for d in (9, 10, 11)
+    )
+    assert np.ptp(gap - (before + after) / 2) < 1e-4 < np.ptp(before - after)
+    every = [
+        {"head": e, "relation": "allies with", "tail": "", "time": "2024-01-10"}
+        for e in run.graph.entities
+    ]
+    assert not run.predict(pd.DataFrame(every))["known"].any()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"head": "amber bey"}, "unknown entity 'amber bey'. The nearest are 'Amber Bay'"),
+        ({"relation": "visit"}, "unknown relation 'visit'. The nearest are 'visits'"),
+        ({"time": "2023-12-31"}, "outside the data's range, 2024-01-01 to 2024-01-14"),
+        ({"time": "soon"}, "'soon' is not a date"),
+        ({"time": "03/01/2024"}, "day or with the month"),
+        ({"time": None}, "time is missing"),
+        ({"tail": "Birch Bay"}, "either the head or the tail"),
+        ({"head": None}, "either the head or the tail"),
+        ({"top": 0}, "top must be 1 or more"),
+    ],
+)
+def test_a_bad_query_is_explained(run, change, message):
+    with pytest.raises(QuatkgError, match=message):
+        run.predict(**{**QUERY, **change})
+
+
+def test_integer_labels_and_times_work_from_dataframes(tiny_config, facts):
+    numbers = facts.apply(lambda column: pd.factorize(column, sort=True)[0])
+    run = quatkg.train(tiny_config(train__epochs=1), numbers)
+    queries = pd.DataFrame({"head": [7, None], "relation": 1, "tail": [None, 7], "time": 3})
+    second = run.predict(queries).query("query == 1")
+    assert second["entity"].tolist() == run.predict(tail=7, relation=1, time=3)["entity"].tolist()

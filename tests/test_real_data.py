@@ -1,0 +1,38 @@
+import gzip
+
+import pytest
+
+import quatkg
+from quatkg.data import downloads
+
+pytestmark = pytest.mark.real_data
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("icews14", [7128, 230, 365, 72_826, 8941, 8963]),
+        ("icews05-15", [10_488, 251, 4017, 368_962, 46_275, 46_092]),
+    ],
+)
+def test_icews_has_its_published_sizes_and_blob_ids(data_folder, name, counts):
+    graph = quatkg.load_facts(data_folder / name)
+    assert list(graph.summary().values())[:6] == counts
+    assert 'Nicholas "Nick" Xenophon' in graph.entities
+    for file, expected in downloads.DATASETS[name].files.items():
+        (path,) = (data_folder / name).glob(f"{file}*")
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        assert downloads.blob_id(content) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "least"),
+    [
+        ("icews14", "icews14", 0.2),
+        ("icews05-15", "icews05-15", 0.2),
+        ("gdelt", "gdelt-sample/facts.txt", 0.1),
+    ],
+)
+def test_one_small_epoch_learns(data_folder, name, path, least):
+    settings = {"data.path": data_folder / path, "model.dim": 64, "train.epochs": 1}
+    assert quatkg.train(quatkg.load_config(name, settings)).metrics["test"]["mrr"] > least
