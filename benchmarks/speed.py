@@ -154,14 +154,19 @@ def _time_evaluation(model: TQuatE, params: Params, graph: Graph, precision: str
         torch_tquate.known_answers(facts),
         known.index_facts(graph.facts(), model.sizes),
     )
-    theirs = functools.partial(torch_tquate.filtered_ranks, _peer(model, params), queries, answers)
+    theirs = functools.partial(torch_tquate.filtered_ranks, _peer(model, params), known=answers)
     ours = functools.partial(ranking.rank_facts, model, params, test, index)
-    np.testing.assert_allclose(theirs(), ours("float32"), atol=3)
-    jobs = {f"quatkg, {name}": functools.partial(ours, name) for name in ("float32", precision)}
-    timed = _median_seconds({"PyTorch, a loop per query": theirs, **jobs})
+    np.testing.assert_allclose(theirs(queries, size=BATCH), ours("float32"), atol=3)
+    jobs: dict[str, Job] = {
+        "PyTorch, batched scores, filter loop": lambda: theirs(queries, size=BATCH),
+        "PyTorch, one query at a time": lambda: theirs(queries[:200], size=1),
+        **{f"quatkg, {name}": functools.partial(ours, name) for name in ("float32", precision)},
+    }
+    timed = _median_seconds(jobs)
+    timed["PyTorch, one query at a time"] *= len(queries) / 200
     for name, seconds in timed.items():
-        ratio = timed["PyTorch, a loop per query"] / seconds
-        print(f"{name:42} {seconds:9.3f} s for {len(queries):,} queries {ratio:6.1f}x")
+        ratio = timed["PyTorch, batched scores, filter loop"] / seconds
+        print(f"{name:42} {seconds:9.3f} s for {len(queries):,} queries {ratio:6.2f}x")
 
 
 def main(_: list[str]) -> None:

@@ -73,11 +73,14 @@ def known_answers(facts: np.ndarray) -> dict[tuple[int, int, int], list[int]]:
 
 @torch.no_grad()
 def filtered_ranks(
-    model: TorchTQuatE, facts: np.ndarray, known: Mapping[tuple[int, int, int], list[int]]
+    model: TorchTQuatE,
+    facts: np.ndarray,
+    known: Mapping[tuple[int, int, int], list[int]],
+    size: int,
 ) -> np.ndarray:
-    """The usual evaluator: scores for a batch at a time, then a loop that filters each query."""
+    """The usual evaluator: scores `size` queries at a time, and filters each one in a loop."""
     ranks = []
-    for rows in np.split(facts, range(1000, len(facts), 1000)):
+    for rows in np.split(facts, range(size, len(facts), size)):
         batch = torch.tensor(rows, dtype=torch.long, device=model.tables["entity"].device)
         logits = model.scores(batch)[0]
         targets = logits.gather(1, batch[:, 2:3])

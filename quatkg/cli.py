@@ -45,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("quatkg: interrupted. Training resumes from its last checkpoint.", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        return 141
     return 0
 
 
@@ -123,4 +125,4 @@ def _predict(options: flags.FlagValues) -> None:
     if output:
         files.write_text(output, answers)
     else:
-        sys.stdout.write(answers)
+        sys.stdout.buffer.write(answers.encode())

@@ -42,10 +42,9 @@ def loss(model, params, facts):
         )
         total += np.log(np.exp(logits).sum()) - logits[tail]
         total += model.embedding_weight * sum(norm(x, model.embedding_power) for x in factors)
-    steps = np.diff(params["rotation"], axis=0) + np.diff(
-        params.get("phase", 0 * params["rotation"]), axis=0
-    )
-    return total / len(facts) + model.time_weight * norm(steps, model.time_power) / len(steps)
+    tables = [params[name] for name in ("rotation", "phase") if name in params]
+    steps = np.diff(tables if model.smooth_apart else [sum(tables)], axis=1)
+    return total / len(facts) + model.time_weight * norm(steps, model.time_power) / steps.shape[1]
 
 
 def gradient(function, params, step=1e-6):

@@ -105,6 +105,7 @@ def test_the_paper_variant_has_the_papers_settings(name, weight):
     model, train = config.model, config.train
     assert (config.data.name, model.name, model.dim) == (name, "tquate", 4000)
     assert (model.embedding_weight, model.time_weight) == (weight, 0.1)
+    assert not model.smooth_apart
     assert (model.embedding_power, model.time_power, model.rotation_init) == (4, 4, 0)
     assert (train.epochs, train.learning_rate, train.patience, train.group) == (200, 0.1, 0, 1)
 

@@ -48,6 +48,7 @@ SAVED_AS = {
     "other-words.csv": FRAME.set_axis(["Subject", "Predicate", "Object", "Date"], axis=1).to_csv(),
     "spaces.txt": BARE.replace("\t", " \t "),
     "trailing-tabs.txt": BARE.replace("\n", "\t\n"),
+    "invisible.csv": CSV.replace("ô", "o\u0302", 1).replace("Make a", "Make\xa0a", 1),
     "repeats.txt": BARE + BARE,
     "own-output.csv": to_csv(FRAME),
     "facts.csv.gz": gzip.compress(CSV.encode()),

@@ -41,7 +41,7 @@ def test_scores_match_the_float64_version(periodic):
     ("sizes", "count", "group", "settings"),
     [
         (Sizes(4, 2, 3), 12, 1, {}),
-        (Sizes(3, 1, 2), 12, 3, {"embedding_power": 3, "time_power": 2}),
+        (Sizes(3, 1, 2), 12, 3, {"embedding_power": 3, "time_power": 2, "smooth_apart": True}),
         (Sizes(17, 2, 9), 3, 1, {"embedding_power": 3}),
         (Sizes(17, 2, 9), 2, 2, {"periodic": False, "time_power": 3}),
     ],

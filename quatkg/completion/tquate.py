@@ -17,10 +17,13 @@ class TQuatE(Model):
         periodic: Whether to add sin(p_τ). False is the paper's ablation.
         rotation_init: The real part of q_τ at the start. Above zero, every rotation starts near
             the identity, and a larger value makes it turn more slowly.
+        smooth_apart: Whether to smooth q_τ and p_τ each. Eq. 9 smooths their sum, which lets the
+            noise in one cancel the noise in the other.
     """
 
     periodic: bool = True
     rotation_init: float = 0.0
+    smooth_apart: bool = False
 
     def setup(self) -> None:
         super().setup()
@@ -40,5 +43,9 @@ class TQuatE(Model):
         return quaternion.hamilton(head, timed), timed
 
     def time_penalty(self) -> Float[Array, ""]:
-        """Eq. 9."""
-        return self.roughness(self.rotation + self.phase if self.periodic else self.rotation)
+        """Eq. 9, or its two halves apart."""
+        if not self.periodic:
+            return self.roughness(self.rotation)
+        if self.smooth_apart:
+            return self.roughness(self.rotation) + self.roughness(self.phase)
+        return self.roughness(self.rotation + self.phase)

@@ -24,7 +24,7 @@ def read_quadruples(source: Source, columns: Sequence[str] = ()) -> Table:
         source: A file or a DataFrame. Without a header, it has just these four, in this order.
         columns: The header's own words for the four, where it does not use those in `ROLES`.
     """
-    wanted = [(name.strip().lower(),) for name in columns] or list(ROLES.values())
+    wanted = [(name.strip().lower(),) for name in columns] if columns else ROLES.values()
 
     def matches(header: Sequence[str]) -> list[list[str]]:
         return [[name for name in names if name in map(str.lower, header)] for names in wanted]

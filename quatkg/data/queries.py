@@ -56,7 +56,9 @@ def _ids(table: Table, column: pd.Series, labels: pd.Index, kind: str) -> np.nda
         label = column.iloc[np.argmax(ids < 0)]
         folded = {known.casefold(): known for known in labels}
         within = sorted((known for known in folded if label.casefold() in known), key=len)
-        close = difflib.get_close_matches(label.casefold(), folded, cutoff=0)
+        # A high cutoff lets difflib skip most labels unseen, so the low one comes last.
+        searches = (difflib.get_close_matches(label.casefold(), folded, 3, c) for c in (0.7, 0))
+        close = next(filter(None, searches))
         nearest = [folded[known] for known in dict.fromkeys(close[:1] + within[:2] + close[1:])]
         message = f"unknown {kind} {label!r}. The nearest are {', '.join(map(repr, nearest[:3]))}."
         raise table.error_at(ids < 0, message)

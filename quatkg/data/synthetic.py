@@ -57,7 +57,9 @@ def synthetic_facts(
     tail = cycles[source, (position + np.where(inverse, -shift, shift)) % entities]
 
     places = _numbered([f"{place} {kind}" for kind in _KINDS for place in _PLACES], entities)
-    dates = (np.datetime64("2024-01-01") + np.arange(days)).astype(str).tolist()
+    dates = (
+        (np.datetime64("2024-01-01") + np.arange(days, dtype="timedelta64[D]")).astype(str).tolist()
+    )
     columns = {
         "head": (head, places),
         "relation": (relation, _numbered(list(_RELATIONS), relations)),

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 
 from quatkg.errors import QuatkgError
@@ -43,7 +44,7 @@ class Table:
 
     def error_at(self, rows: np.ndarray | pd.Series, message: str) -> QuatkgError:
         """An error that names the first row at which the mask `rows` is true."""
-        row = f", row {self.cells.index[np.argmax(rows)]}" if self.numbered else ""
+        row = f", row {self.cells.index[int(np.argmax(rows))]}" if self.numbered else ""
         return QuatkgError(f"{self.name}{row}: {message}")
 
 
@@ -130,8 +131,8 @@ def _layout(
     """The delimiter, the header, the number of lines before the data, and the width."""
     headerless = []
     for delimiter in _DELIMITERS:
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        reader = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, quoting=quoting)
+        lines, quote = io.StringIO(sample, newline=""), None if delimiter == "\t" else '"'
+        reader = csv.reader(lines, delimiter=delimiter, quotechar=quote)
         filled: list[int] = []
         widths: collections.Counter[int] = collections.Counter()
         for row in reader:
@@ -164,8 +165,17 @@ def _unescape(column: pd.Series, tabs: bool) -> pd.Series:
     return column
 
 
+def _canonical(column: pd.Series) -> pd.Series:
+    """Removes differences that nobody can see: outer spaces, no-break spaces and split accents."""
+    column = column.str.strip()
+    unusual = ~np.asarray(pyarrow.compute.string_is_ascii(pa.array(column)))
+    if unusual.any():
+        column[unusual] = column[unusual].str.normalize("NFC").str.replace("\xa0", " ").array
+    return column
+
+
 def _tidy(name: str, header: list[str] | None, cells: pd.DataFrame) -> Table:
-    cells = cells.apply(lambda column: column.str.strip())
+    cells = cells.apply(_canonical)
     cells = cells[(cells != "").any(axis=1)]
     if cells.empty:
         raise QuatkgError(f"{name} has no rows. Give a table with rows in it.")

@@ -9,7 +9,15 @@ import pandas as pd
 
 from quatkg.errors import QuatkgError
 
-DATE_UNITS = {"second": "s", "minute": "m", "hour": "h", "day": "D", "week": "W", "month": "M", "year": "Y"}  # fmt: skip
+DATE_UNITS = {
+    "second": "s",
+    "minute": "m",
+    "hour": "h",
+    "day": "D",
+    "week": "W",
+    "month": "M",
+    "year": "Y",
+}
 MOST_STEPS = 5000
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
@@ -63,7 +71,7 @@ class Timeline:
         outside = (wanted < bins[0]) | (wanted > bins[-1])
         if outside.any():
             span = f"{self.label(0)} to {self.label(-1)}"
-            raise TimeError(texts[outside.argmax()], f"is outside the data's range, {span}.")
+            raise TimeError(texts[int(outside.argmax())], f"is outside the data's range, {span}.")
         before, after = np.searchsorted(bins, wanted, "right") - 1, np.searchsorted(bins, wanted)
         blend = (wanted - bins[before]) / np.maximum(bins[after] - bins[before], 1)
         return np.stack([before, after], axis=1), blend
@@ -72,7 +80,7 @@ class Timeline:
 def make_timeline(
     texts: Sequence[str], facts: int, unit: str = "auto", date_format: str = ""
 ) -> tuple[Timeline, np.ndarray]:
-    """Bins the distinct written times of `facts` facts. Returns the timeline and each one's step."""
+    """Bins the distinct written times of `facts` facts. Gives the timeline and their steps."""
     numbers = sum(bool(_NUMBER.fullmatch(text)) for text in texts)
     compact = all(_COMPACT_DATE.fullmatch(text) for text in texts)
     chosen: str | float
@@ -125,7 +133,7 @@ def _dates(
             parse(pattern, "mixed", bool(order))
     if np.isnat(values).any():
         remedy = f"in the format {date_format}." if date_format else "such as 2014-03-06."
-        raise TimeError(texts[np.isnat(values).argmax()], f"is not a date {remedy}")
+        raise TimeError(texts[int(np.isnat(values).argmax())], f"is not a date {remedy}")
     return values, day_first
 
 

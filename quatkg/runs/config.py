@@ -24,8 +24,9 @@ def default_config() -> ConfigDict:
             "periodic": True,
             "embedding_weight": 0.01,
             "embedding_power": 3.0,
-            "time_weight": 0.1,
-            "time_power": 4.0,
+            "time_weight": 0.01,
+            "time_power": 2.0,
+            "smooth_apart": True,
             "init_scale": 0.01,
             "rotation_init": 3.0,
         },
@@ -53,7 +54,8 @@ def benchmark_config(name: str, variant: str, paper_embedding_weight: float) -> 
     config.model.dim = 4000
     if variant == "paper":
         config.model.update(embedding_weight=paper_embedding_weight, embedding_power=4.0)
-        config.model.update(time_weight=0.1, time_power=4.0, init_scale=0.01, rotation_init=0.0)
+        config.model.update(time_weight=0.1, time_power=4.0, smooth_apart=False)
+        config.model.update(init_scale=0.01, rotation_init=0.0)
         config.train.update(epochs=200, batch_size=1000, learning_rate=0.1)
         config.train.update(valid_every=5, patience=0)
     return config

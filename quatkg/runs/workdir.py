@@ -50,7 +50,7 @@ class Workdir:
             lock.acquire()
         except filelock.Timeout:
             raise QuatkgError(
-                f"Another process is training in {self.path}. Wait for it, or choose another workdir."
+                f"Another process is training in {self.path}. Wait, or choose another workdir."
             ) from None
         except OSError as error:
             raise QuatkgError(
