@@ -10,4 +10,9 @@ from quatkg.runs.config import benchmark_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return benchmark_config("gdelt", variant, paper_embedding_weight=0.0001)
+    weight = 0.0001
+    config = benchmark_config("gdelt", variant, paper_embedding_weight=weight)
+    # So dense a graph needs far less shrinkage than ICEWS, and most queries have several answers.
+    config.model.update(embedding_weight=weight, embedding_power=4.0)
+    config.train.group = 1 if variant == "paper" else 8
+    return config

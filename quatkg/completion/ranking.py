@@ -73,22 +73,23 @@ def require_finite(results: np.ndarray) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames=("model", "top", "precision"))
+@functools.partial(jax.jit, static_argnames=("model", "top"))
 def top_answers(
     model: Model,
     params: Params,
+    entities: Float[Array, "entities dim"],
     head: Ids,
     relation: Ids,
     times: Int[Array, "batch 2"],
     blend: Float[Array, "batch"],
     top: int,
-    precision: str = "float32",
 ) -> tuple[Float[Array, "batch top"], Int[Array, "batch top"]]:
     """The probabilities and ids of each query's most likely answers, best first.
 
+    `entities` is `as_matrix(params["entity"], precision)`, which the caller keeps between calls.
     A query lies between two `times`. Its scores are theirs, mixed with weight `blend` on the later.
     """
-    entities = as_matrix(params["entity"], precision)
+    precision = entities.dtype.name
 
     def answer(head: Array, relation: Array, times: Array, blend: Array) -> tuple[Array, Array]:
         before, after = (queries(model, params, head, relation, time) for time in times.T)

@@ -4,10 +4,11 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
-from quatkg.completion import known, ranking
+from quatkg.completion import known, ranking, scoring
 from quatkg.completion.model import Model, Params
 from quatkg.data.columns import ROLES, read_quadruples
 from quatkg.data.facts import Graph
@@ -16,7 +17,7 @@ from quatkg.data.tables import Source
 from quatkg.errors import QuatkgError
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Completer:
     """What `quatkg.train` and `quatkg.load` return.
 
@@ -123,16 +124,19 @@ class Completer:
         )
 
     def _top_answers(self, asked: Queries, top: int) -> tuple[np.ndarray, np.ndarray]:
-        # Padding the count to a round size lets calls share a compilation.
+        # Padding the count to a round size lets calls share a compilation. It is at least 8, since
+        # for a single query XLA would widen the whole table to float32.
         count = len(asked.entity)
-        padded = np.arange(min(1 << (count - 1).bit_length(), count + -count % 1024)) % count
-        entity, relation, times, blend = (field[padded] for field in asked)
-        found = ranking.top_answers(
-            self.model, self.params, entity, relation, times, blend, top, self.precision
-        )
+        padded = np.arange(min(1 << max(count - 1, 7).bit_length(), count + -count % 1024)) % count
+        fields = (field[padded] for field in asked)
+        found = ranking.top_answers(self.model, self.params, self._entities, *fields, top=top)
         probabilities, answers = (np.asarray(array)[:count].ravel() for array in found)
         ranking.require_finite(probabilities)
         return probabilities, answers
+
+    @functools.cached_property
+    def _entities(self) -> jax.Array:
+        return jax.jit(scoring.as_matrix, static_argnums=1)(self.params["entity"], self.precision)
 
     @functools.cached_property
     def _known(self) -> known.Known:
