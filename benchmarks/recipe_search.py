@@ -27,6 +27,7 @@ from quatkg.completion import examples, known, losses, ranking, scoring, trainin
 from quatkg.completion.model import Ids, Params, Rows, Sizes, init_params, mapped_rows
 from quatkg.completion.tquate import TQuatE
 from quatkg.data.facts import load_facts
+from quatkg.runs import hardware
 
 Recipe = dict[str, Any]
 
@@ -166,7 +167,7 @@ def _epoch(
 def train(path: str, recipe: Recipe) -> Recipe:
     """Validation MRR every ten epochs, of the parameters and of their average over epochs."""
     sizes, data, valid, index = _data(path)
-    precision = scoring.fastest_precision()
+    precision = hardware.fastest_precision()
     numbers = {name: float(recipe[name]) for name in NUMBERS}
     choices = tuple((name, recipe[name]) for name in (*CHOICES, "scaled", "dim"))
     params = init_params(_model(sizes, recipe), jax.random.key(0))

@@ -22,11 +22,12 @@ from absl import app, flags
 
 import quatkg
 from benchmarks import torch_tquate
-from quatkg.completion import examples, known, losses, ranking, scoring, training
+from quatkg.completion import examples, known, losses, ranking, training
 from quatkg.completion.model import Params, Sizes, init_params
 from quatkg.completion.tquate import TQuatE
 from quatkg.data import downloads
 from quatkg.data.facts import Graph
+from quatkg.runs import hardware
 
 BATCH = 1000
 Job = Callable[[], Any]
@@ -171,7 +172,7 @@ def _time_evaluation(model: TQuatE, params: Params, graph: Graph, precision: str
 
 def main(_: list[str]) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    precision = scoring.fastest_precision()
+    precision = hardware.fastest_precision()
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}, torch {torch.__version__}")
     for shape in _SHAPES.value:
         graph = load_graph(shape)

@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("quatkg")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    # Orbax logs the traceback of each error that it also raises, and those are reported below.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
         _dispatch(sys.argv[1:] if argv is None else argv)
     except (QuatkgError, flags.Error) as error:

@@ -81,6 +81,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
         ("a\tr\tb\t2001\t2004\n", "intervals are not supported"),
         ("who,did,whom,when\na,r,b,1\n", "data.columns"),
         ("head,relation,tail,date,time\na,r,b,2014-01-01,10:00\n", "could each be the time"),
+        ("head,relation,tail,year,month,day\na,r,b,2014,3,6\n", "could each be the time"),
+        ("head,relation,tail,date,End Date\na,r,b,1,2\n", "intervals are not supported"),
         ("a r b 1\n", "commas, tabs or semicolons"),
         (HEADER + "a,r,b,1\na,r,b,1\n", "At least 3 distinct facts"),
     ],

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import quatkg
-from quatkg.completion import catalog, examples, losses, scoring, training
+from quatkg.completion import catalog, examples, losses, training
 from quatkg.completion.model import Sizes
 from quatkg.completion.tquate import TQuatE
-from quatkg.runs import epochs
+from quatkg.runs import epochs, hardware
 
 MODEL = TQuatE(Sizes(6, 2, 3), 8, init_scale=0.3)
 FACTS = np.random.default_rng(0).integers([6, 2, 6, 3], size=(20, 4), dtype=np.int32)
@@ -74,7 +74,7 @@ def test_splitting_an_epoch_into_scans_changes_nothing(monkeypatch):
 
 
 @pytest.mark.skipif(
-    jax.default_backend() != "cpu" or scoring.fastest_precision() != "bfloat16",
+    jax.default_backend() != "cpu" or hardware.fastest_precision() != "bfloat16",
     reason="needs a CPU with bfloat16",
 )
 def test_the_compiled_step_multiplies_in_bfloat16_with_no_transposed_left_operand():

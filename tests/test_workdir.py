@@ -14,6 +14,7 @@ import pytest
 import quatkg
 from quatkg import QuatkgError
 from quatkg.runs import checkpoints, epochs, files
+from quatkg.runs.config import flatten
 from quatkg.runs.workdir import Workdir
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -28,6 +29,17 @@ def workdir(saved_run, tmp_path):
 
 def contents(folder):
     return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+def command_line(config, workdir):
+    overrides = [f"--config.{name}={value}" for name, value in flatten(config).items()]
+    return [
+        sys.executable,
+        ROOT / "launch.py",
+        "--config=facts",
+        f"--workdir={workdir}",
+        *overrides,
+    ]
 
 
 def assert_same_run(first, second):
@@ -49,13 +61,10 @@ def test_more_epochs_continue_exactly(tiny_config, workdir, tmp_path):
     assert [p.name for p in (workdir / "checkpoints").iterdir()] == ["7"]
 
 
-def test_a_run_killed_while_saving_ends_as_an_unbroken_one(tiny_config, facts_file, tmp_path):
+def test_a_run_killed_while_saving_ends_as_an_unbroken_one(tiny_config, tmp_path):
     config = tiny_config(train__epochs=12, train__checkpoint_seconds=0, train__patience=0)
     killed = tmp_path / "killed"
-    argv = [sys.executable, ROOT / "launch.py", "--config=facts", f"--workdir={killed}"]
-    argv += [f"--config.train.{name}={value}" for name, value in config.train.items()]
-    argv += [f"--config.data.path={facts_file}", "--config.model.dim=32"]
-    with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command_line(config, killed), stderr=subprocess.DEVNULL) as process:
         while not list(killed.glob("checkpoints/[3-9].*")):
             assert process.poll() is None
             time.sleep(0.001)
@@ -118,6 +127,12 @@ def test_a_run_that_diverged_at_once_can_be_retried_with_other_settings(tiny_con
     assert len(quatkg.train(tiny_config(), workdir=tmp_path).history) == 4
 
 
+def test_results_stay_protected_when_their_checkpoints_are_deleted(tiny_config, workdir):
+    shutil.rmtree(workdir / "checkpoints")
+    with pytest.raises(QuatkgError, match="seed=0"):
+        quatkg.train(tiny_config(seed=1), workdir=workdir)
+
+
 def test_a_second_writer_is_refused(tiny_config, workdir):
     with Workdir(workdir).locked(), pytest.raises(QuatkgError, match="Another process"):
         quatkg.train(tiny_config(), workdir=workdir)
@@ -143,6 +158,15 @@ def test_a_damaged_file_is_named(pattern, workdir):
         path.write_bytes(path.read_bytes()[:20])
     with pytest.raises(QuatkgError, match=f"Could not read .*{pattern[:9]}"):
         quatkg.load(workdir)
+
+
+def test_a_checkpoint_that_does_not_fit_leaves_the_last_one(tiny_config, workdir):
+    limited = ["bash", "-c", 'ulimit -f 2 && exec "$@"', "-"]  # No file may pass 2 KiB.
+    argv = limited + command_line(tiny_config(train__epochs=5), workdir)
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 2 and "Could not save a checkpoint" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert len(quatkg.load(workdir).history) == 4
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

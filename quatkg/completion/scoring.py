@@ -1,7 +1,6 @@
 """The product of queries with the entity table, which is most of the cost of training."""
 
 import functools
-import pathlib
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +8,6 @@ from jax import lax
 from jaxtyping import Array, Float
 
 PRECISIONS = ("float32", "bfloat16")
-
-
-def fastest_precision() -> str:
-    """`bfloat16` where the default device multiplies it natively, else `float32`."""
-    device = jax.devices()[0]
-    if device.platform == "cpu":
-        cpuinfo = pathlib.Path("/proc/cpuinfo")
-        native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
-    else:
-        native = float(getattr(device, "compute_capability", 8)) >= 8
-    return "bfloat16" if native else "float32"
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

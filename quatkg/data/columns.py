@@ -1,19 +1,21 @@
 """Finds the head, relation, tail and time columns of a table of facts or queries."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 from quatkg.data.tables import Source, Table, read_table
 from quatkg.data.times import looks_like_time
 from quatkg.errors import QuatkgError
 
-# Each role's names, in order of preference.
+# The names that a header may give each role.
 ROLES = {
     "head": ("head", "subject"),
     "relation": ("relation", "predicate"),
     "tail": ("tail", "object"),
     "time": ("time", "date", "timestamp", "datetime", "day", "year"),
 }
+_END = re.compile(r"(^|[\W_])(end|until|valid.?to)(date|time|year)?($|[\W_])")
 _INTERVALS = "time intervals are not supported. Give one time for each fact"
 
 
@@ -34,20 +36,29 @@ def read_quadruples(source: Source, columns: Sequence[str] = ()) -> Table:
         positions = _positions_without_header(table)
     else:
         header = [name.lower() for name in table.header or table.cells.iloc[0]]
-        positions = []
-        for role, found in zip(ROLES, matches(header), strict=True):
-            if not found:
-                raise _no_column(table.name, role, header)
-            # A `time` beside a `date` may be the time of day, so neither is taken on trust.
-            rivals = [name for name in header if name in found and name not in ("day", "year")]
-            if len(rivals) > 1:
-                raise QuatkgError(
-                    f"{table.name}: the columns {', '.join(rivals)} could each be the {role}."
-                    " Remove all but one, or name the four columns in data.columns."
-                )
-            positions.append(header.index(found[0]))
+        if not columns and any(map(_END.search, header)):
+            raise QuatkgError(
+                f"{table.name} has a column for an end, but {_INTERVALS}, or name the columns to"
+                " use in data.columns."
+            )
+        found = zip(ROLES, matches(header), strict=True)
+        positions = [_position(table.name, header, role, names) for role, names in found]
     cells = table.cells[positions].set_axis(list(ROLES), axis=1)
     return dataclasses.replace(table, header=list(ROLES), cells=cells)
+
+
+def _position(name: str, header: list[str], role: str, names: list[str]) -> int:
+    # A `day` or `year` beside a full date only repeats it. Any other pair may be two halves of one.
+    found = [column for column in header if column in names]
+    found = [column for column in found if column not in ("day", "year")] or found
+    if not found:
+        raise _no_column(name, role, header)
+    if len(found) > 1:
+        raise QuatkgError(
+            f"{name}: the columns {', '.join(found)} could each be the {role}. Merge them or remove"
+            " all but one, or name the four columns in data.columns."
+        )
+    return header.index(found[0])
 
 
 def _positions_without_header(table: Table) -> list[int]:
@@ -64,8 +75,6 @@ def _positions_without_header(table: Table) -> list[int]:
 
 
 def _no_column(name: str, role: str, header: Sequence[str]) -> QuatkgError:
-    if all(any(word in column.lower() for column in header) for word in ("start", "end")):
-        return QuatkgError(f"{name} has start and end columns, but {_INTERVALS}.")
     return QuatkgError(
         f"{name}: no {role} column among {list(header)[:12]}. Use the header head, relation, tail,"
         " time, with commas, tabs or semicolons, or name those four columns in data.columns."

@@ -37,7 +37,7 @@ def save(folder: pathlib.Path, step: int, groups: Mapping[str, Arrays], progress
             )
     except (OSError, ValueError) as error:
         raise QuatkgError(
-            f"Could not save a checkpoint in {folder}: {str(error)[:120]}\n"
+            f"Could not save a checkpoint in {folder}: ...{str(error)[-80:]}\n"
             "Any earlier one is intact. Free some space and run the same command again."
         ) from error
 

@@ -9,12 +9,11 @@ from ml_collections import ConfigDict
 
 from quatkg.completion.catalog import make_model
 from quatkg.completion.model import Sizes
-from quatkg.completion.scoring import fastest_precision
 from quatkg.data import downloads
 from quatkg.data.facts import FactSource, Graph, load_facts
 from quatkg.data.synthetic import synthetic_facts
 from quatkg.errors import QuatkgError
-from quatkg.runs import checkpoints, memory
+from quatkg.runs import checkpoints, hardware
 from quatkg.runs.completer import Completer
 from quatkg.runs.config import check_config, load_config
 from quatkg.runs.fitting import fit
@@ -41,8 +40,9 @@ def train(
     graph = data if isinstance(data, Graph) else _load_graph(config, data)
     _log_data(graph)
     model = make_model(config.model.to_dict(), Sizes(*graph.sizes))
-    memory.require_room(model, min(config.train.batch_size, 2 * len(graph.splits["train"])))
-    precision = fastest_precision() if config.train.precision == "auto" else config.train.precision
+    hardware.require_room(model, min(config.train.batch_size, 2 * len(graph.splits["train"])))
+    precision = config.train.precision
+    precision = hardware.fastest_precision() if precision == "auto" else precision
 
     folder = None if workdir is None else Workdir(workdir)
     with folder.locked() if folder else contextlib.nullcontext():

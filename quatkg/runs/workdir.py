@@ -69,7 +69,8 @@ class Workdir:
         record = {"format": FORMAT, "task": "completion", "config": config}
         record |= {"precision": precision, "fingerprint": graph.fingerprint()}
         old = self.record() if (self.path / "run.json").exists() else None
-        if old is not None and checkpoints.latest_step(self.checkpoints) is not None:
+        saved = checkpoints.latest_step(self.checkpoints) is not None
+        if old is not None and (saved or (self.path / "history.jsonl").exists()):
             self._require_same(old, record)
             return old["precision"]
         self.write_json("run.json", record)

@@ -1,10 +1,23 @@
-"""Refuses a model that cannot fit, before any of it is allocated."""
+"""What the default device can do: its fastest precision, and whether a model fits in it."""
+
+import pathlib
 
 import jax
 import psutil
 
 from quatkg.completion.model import Model, init_params
 from quatkg.errors import QuatkgError
+
+
+def fastest_precision() -> str:
+    """`bfloat16` where the default device multiplies it natively, else `float32`."""
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        cpuinfo = pathlib.Path("/proc/cpuinfo")
+        native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    else:
+        native = float(getattr(device, "compute_capability", 8)) >= 8
+    return "bfloat16" if native else "float32"
 
 
 def training_bytes(model: Model, batch_size: int) -> int:
