@@ -1,6 +1,7 @@
 """Orbax checkpoints: groups of named arrays, with a JSON record of progress."""
 
 import pathlib
+import shutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,10 @@ def save(folder: pathlib.Path, step: int, groups: Mapping[str, Arrays], progress
     handlers = {name: ocp.PyTreeCheckpointHandler(use_compression=False) for name in groups}
     items = {name: ocp.args.PyTreeSave(jax.device_get(group)) for name, group in groups.items()}
     try:
+        # A write that fails halfway leaves the disk full, and Orbax's threads print tracebacks.
+        size = sum(array.nbytes for array in jax.tree.leaves(groups))
+        if shutil.disk_usage(folder.parent).free < size:
+            raise OSError(f"the disk has no room for its {size / 1e6:,.1f} MB.")
         with ocp.CheckpointManager(
             folder.resolve(),
             options=options,
@@ -37,7 +42,7 @@ def save(folder: pathlib.Path, step: int, groups: Mapping[str, Arrays], progress
             )
     except (OSError, ValueError) as error:
         raise QuatkgError(
-            f"Could not save a checkpoint in {folder}: ...{str(error)[-80:]}\n"
+            f"Could not save a checkpoint in {folder}: {str(error)[-80:]}\n"
             "Any earlier one is intact. Free some space and run the same command again."
         ) from error
 
