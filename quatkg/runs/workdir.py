@@ -25,7 +25,7 @@ _MAY_CHANGE = ("train.epochs", "train.checkpoint_seconds", "data.path")
 
 
 class Workdir:
-    """The files that docs/workdir.md describes."""
+    """The files that docs/runs.md describes."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = pathlib.Path(path).expanduser()
