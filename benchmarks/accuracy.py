@@ -8,7 +8,6 @@ else from the download. Runs already in `--output` for this kind of device are s
 
 import ast
 import json
-import os
 import pathlib
 import time
 
@@ -16,6 +15,7 @@ import jax
 from absl import app, flags
 
 import quatkg
+from benchmarks import sources
 
 _OUTPUT = flags.DEFINE_string("output", None, "JSON lines, appended to.", required=True)
 
@@ -37,11 +37,8 @@ def main(argv: list[str]) -> None:
         name, *changes = run.split()
         pairs = (change.split("=") for change in changes)
         config = quatkg.load_config(name, {field: _value(text) for field, text in pairs})
-        folder = os.environ.get("QUATKG_TEST_DATA")
         start = time.perf_counter()
-        trained = quatkg.train(
-            config, folder and os.path.join(folder, config.data.path or config.data.name)
-        )
+        trained = quatkg.train(config, sources.local(config.data.path or config.data.name))
         line = {
             "run": run,
             "device": device,

@@ -14,7 +14,7 @@ import time
 import pandas as pd
 
 import quatkg
-from quatkg.data import downloads
+from benchmarks import sources
 
 _LAUNCH = pathlib.Path(__file__).parents[1] / "launch.py"
 _QUERY = {"head": "Barack Obama", "relation": "Make a visit", "time": "2014-04-23"}
@@ -31,8 +31,7 @@ def _time(name: str, *argv: str) -> None:
 
 
 def main() -> None:
-    folder = os.environ.get("QUATKG_TEST_DATA")
-    data = pathlib.Path(folder, "icews14") if folder else downloads.fetch("icews14")
+    data = sources.published("icews14")
     with tempfile.TemporaryDirectory() as scratch:
         _time("--help", "--help")
         _time("the demo", "--config=demo", f"--workdir={scratch}/demo")
@@ -46,8 +45,7 @@ def main() -> None:
         pd.DataFrame([{**_QUERY, "tail": ""}] * 10_000).to_csv(f"{scratch}/queries.csv")
         _time("predict, 10,000 queries", "predict", workdir, f"--input={scratch}/queries.csv")
 
-        dense = quatkg.synthetic_facts(500, 20, 366, 3_419_607, answers=3)
-        dense.to_csv(f"{scratch}/dense.csv", index=False)
+        sources.gdelt_shape().to_csv(f"{scratch}/dense.csv", index=False)
         small = ["--config.model.dim=256", "--config.train.epochs=1", f"--workdir={scratch}/dense"]
         source = f"--config.data.path={scratch}/dense.csv"
         _time("GDELT's shape from CSV, 256 reals, 1 epoch", "--config=gdelt", source, *small)

@@ -97,10 +97,9 @@ class Variant(TQuatE):
         return query, timed
 
     def time_penalty(self) -> Array:
-        if self.smooth == "sum":
+        if self.smooth != "unit":
             return super().time_penalty()
-        turns = quaternion.normalize(self.rotation) if self.smooth == "unit" else self.rotation
-        return self.roughness(turns) + self.roughness(self.phase)
+        return self.roughness(quaternion.normalize(self.rotation)) + self.roughness(self.phase)
 
     def relation_loss(self, batch: examples.Batch, precision: str) -> Array:
         """Cross-entropy of the relation, given the head, the tail and the time."""
@@ -118,7 +117,7 @@ class Variant(TQuatE):
 
 def _model(sizes: Sizes, recipe: Recipe, key: Array | None = None) -> Variant:
     fields = {name: value for name, value in recipe.items() if name in Variant.__dataclass_fields__}
-    return Variant(sizes, key=key, **fields)
+    return Variant(sizes, key=key, smooth_apart=recipe.get("smooth") == "apart", **fields)
 
 
 @functools.cache

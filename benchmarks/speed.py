@@ -8,7 +8,6 @@ synthetic. An epoch's time is that of `--steps` steps, scaled up to the steps in
 
 import functools
 import os
-import pathlib
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -21,11 +20,10 @@ import torch
 from absl import app, flags
 
 import quatkg
-from benchmarks import torch_tquate
+from benchmarks import sources, torch_tquate
 from quatkg.completion import examples, known, losses, ranking, training
 from quatkg.completion.model import Params, Sizes, init_params
 from quatkg.completion.tquate import TQuatE
-from quatkg.data import downloads
 from quatkg.data.facts import Graph
 from quatkg.runs import hardware
 
@@ -37,15 +35,6 @@ _DIM = flags.DEFINE_integer("dim", 4000, "Real numbers per entity.")
 _STEPS = flags.DEFINE_integer("steps", 20, "Steps in each timed round.")
 _ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed rounds, after one to warm up.")
 _COMPILED = flags.DEFINE_bool("compiled", False, "Add PyTorch with autocast and torch.compile.")
-
-
-def load_graph(shape: str) -> Graph:
-    """A published data set, or a synthetic graph with GDELT's sizes."""
-    if shape == "gdelt-shape":
-        # Three tails a query leave 1.1 million distinct tail queries in train, as GDELT has.
-        return quatkg.load_facts(quatkg.synthetic_facts(500, 20, 366, 3_419_607, answers=3))
-    folder = os.environ.get("QUATKG_TEST_DATA")
-    return quatkg.load_facts(pathlib.Path(folder, shape) if folder else downloads.fetch(shape))
 
 
 def _median_seconds(jobs: Mapping[str, Job]) -> dict[str, float]:
@@ -175,7 +164,8 @@ def main(_: list[str]) -> None:
     precision = hardware.fastest_precision()
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}, torch {torch.__version__}")
     for shape in _SHAPES.value:
-        graph = load_graph(shape)
+        source = sources.gdelt_shape() if shape == "gdelt-shape" else sources.published(shape)
+        graph = quatkg.load_facts(source)
         model = TQuatE(Sizes(*graph.sizes), _DIM.value)
         params = jax.jit(init_params, static_argnums=0)(model, jax.random.key(0))
         print(f"\n{shape}, {_DIM.value} reals, batch {BATCH}", flush=True)

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import functools
 import re
 
@@ -126,7 +127,7 @@ def test_test_facts_change_neither_training_nor_validation(tiny_config, facts):
     rivals = np.concatenate(
         [(graph.splits["valid"] + np.int32([0, 0, n, 0])) % 20 for n in range(1, 9)]
     )
-    other = type(graph)(**{**vars(graph), "splits": {**graph.splits, "test": rivals}})
+    other = dataclasses.replace(graph, splits={**graph.splits, "test": rivals})
     first, second = (quatkg.train(tiny_config(), data) for data in (graph, other))
     chex.assert_trees_all_close(
         first.params, second.params, atol=0 if jax.default_backend() == "cpu" else 1e-3

@@ -1,0 +1,26 @@
+"""Where the benchmarks get their facts."""
+
+import os
+import pathlib
+
+import pandas as pd
+
+import quatkg
+from quatkg.data import downloads
+
+
+def local(name: str) -> pathlib.Path | None:
+    """A path under the folder in QUATKG_TEST_DATA, if that is set."""
+    folder = os.environ.get("QUATKG_TEST_DATA")
+    return pathlib.Path(folder, name) if folder else None
+
+
+def published(name: str) -> pathlib.Path:
+    """A published data set's folder: the local one, or else the download."""
+    return local(name) or downloads.fetch(name)
+
+
+def gdelt_shape() -> pd.DataFrame:
+    """Synthetic facts with GDELT's sizes."""
+    # Three tails a query leave 1.1 million distinct tail queries in train, as GDELT has.
+    return quatkg.synthetic_facts(500, 20, 366, 3_419_607, answers=3)
