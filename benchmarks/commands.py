@@ -1,6 +1,6 @@
 """Times the commands from a cold process, with their peak memory, and `predict` warm from Python.
 
-python -m benchmarks.commands
+python -m benchmarks.commands completion factorization
 """
 
 import os
@@ -30,7 +30,7 @@ def _time(name: str, *argv: str) -> None:
     print(f"{name:44} {time.perf_counter() - start:7.1f} s {usage.ru_maxrss * 1024 / 1e9:6.2f} GB")
 
 
-def main() -> None:
+def completion() -> None:
     data = sources.published("icews14")
     with tempfile.TemporaryDirectory() as scratch:
         _time("--help", "--help")
@@ -59,5 +59,31 @@ def main() -> None:
         print("ICEWS14 epochs:", *(f"{line['seconds']:.1f} s" for line in run.history))
 
 
+def factorization() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def fit_and_fill(name: str, *argv: str) -> None:
+            workdir = f"--workdir={tempfile.mkdtemp(dir=scratch)}"
+            _time(name, *argv, workdir)
+            _time("  impute to CSV", "impute", workdir, f"--output={scratch}/filled.csv")
+
+        fit_and_fill("demo_stocks", "--config=demo_stocks")
+        graph = f"--config.data.graph={sources.published('stockkg')}"
+        sp500 = ["--config=sp500", f"--config.data.path={sources.stocks()}", graph]
+        _time("sp500, so that the indicators are cached", *sp500, f"--workdir={scratch}/first")
+        fit_and_fill("sp500", *sp500)
+        fit_and_fill("sp500, five raw columns", *sp500, "--config.data.indicators=False")
+        for items in (100, 1000, 10_000):
+            table, links = quatkg.synthetic_stocks(items, days=1000, features=12)
+            table.to_csv(f"{scratch}/table.csv", index=False)
+            links.to_csv(f"{scratch}/links.csv", index=False)
+            paths = (
+                f"--config.data.path={scratch}/table.csv",
+                f"--config.data.graph={scratch}/links.csv",
+            )
+            fit_and_fill(f"synthetic CSV, {len(table):,} rows", "--config=table", *paths)
+
+
 if __name__ == "__main__":
-    main()
+    for task in sys.argv[1:] or ["completion", "factorization"]:
+        {"completion": completion, "factorization": factorization}[task]()

@@ -1,4 +1,4 @@
-"""Where the benchmarks get their facts."""
+"""Where the benchmarks get their data."""
 
 import os
 import pathlib
@@ -18,6 +18,13 @@ def local(name: str) -> pathlib.Path | None:
 def published(name: str) -> pathlib.Path:
     """A published data set's folder: the local one, or else the download."""
     return local(name) or downloads.fetch(name)
+
+
+def stocks(name: str = "sp500") -> pathlib.Path:
+    """The S&P 500's prices, local or downloaded, or another table under `stocks/`."""
+    if name == "sp500":
+        return local("stocks/sp500.csv.gz") or downloads.fetch(name) / "all_stocks_5yr.csv"
+    return local(f"stocks/{name}") or pathlib.Path(name)
 
 
 def gdelt_shape() -> pd.DataFrame:

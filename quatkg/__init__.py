@@ -1,4 +1,4 @@
-"""Temporal knowledge graph completion with quaternion embeddings, in JAX.
+"""Knowledge graphs that change over time, in JAX: completing facts, and filling series.
 
 The names here load on first use, so that importing the package is quick.
 """
@@ -11,27 +11,33 @@ from quatkg.errors import QuatkgError
 if TYPE_CHECKING:
     from quatkg.data.facts import load_facts
     from quatkg.data.synthetic import synthetic_facts
+    from quatkg.data.synthetic_stocks import synthetic_stocks
     from quatkg.runs.completer import Completer
-    from quatkg.runs.completion import load, train
     from quatkg.runs.config import load_config
+    from quatkg.runs.factorized import Factorization
+    from quatkg.runs.tasks import load, train
 
 __all__ = [
     "Completer",
+    "Factorization",
     "QuatkgError",
     "load",
     "load_config",
     "load_facts",
     "synthetic_facts",
+    "synthetic_stocks",
     "train",
 ]
 
 _MODULES = {
     "Completer": "runs.completer",
-    "load": "runs.completion",
+    "Factorization": "runs.factorized",
+    "load": "runs.tasks",
     "load_config": "runs.config",
     "load_facts": "data.facts",
     "synthetic_facts": "data.synthetic",
-    "train": "runs.completion",
+    "synthetic_stocks": "data.synthetic_stocks",
+    "train": "runs.tasks",
 }
 
 

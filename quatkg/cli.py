@@ -1,4 +1,4 @@
-"""Temporal knowledge graph completion with quaternion embeddings.
+"""Knowledge graphs that change over time: completing facts, and filling series.
 
   quatkg --config=demo                                   train, or resume
   quatkg --config=icews14:paper --config.model.dim=800   ... with a variant and an override
@@ -6,6 +6,10 @@
   quatkg evaluate --workdir=W
   quatkg predict --workdir=W --head=H --relation=R --time=T
   quatkg predict --workdir=W --input=queries.csv --output=answers.csv
+
+  quatkg --config=demo_stocks                            factorize series with a graph
+  quatkg --config=table --config.data.path=prices.csv --config.data.graph=links.csv --workdir=W
+  quatkg impute --workdir=W --output=filled.csv
 
 In a clone, `python launch.py` is the same program.
 """
@@ -22,14 +26,15 @@ from ml_collections import ConfigDict, config_flags
 import quatkg
 from quatkg.errors import QuatkgError
 from quatkg.runs import config as configs
-from quatkg.runs import files
 
 _QUERY = ("head", "relation", "tail", "time")
 _COMMANDS = {
     "train": ("config", "workdir"),
     "evaluate": ("workdir",),
     "predict": ("workdir", *_QUERY, "input", "output", "top", "evidence"),
+    "impute": ("workdir", "output"),
 }
+_TASKS = {"predict": "completion", "impute": "factorization"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -62,7 +67,7 @@ def _flags() -> flags.FlagValues:
         "tail": "predict: the tail, to ask for the head.",
         "time": "predict: the time.",
         "input": "predict: a file of head, relation, tail, time, with head or tail empty.",
-        "output": "predict: a CSV file for the answers, in place of standard output.",
+        "output": "predict, impute: a .csv, .csv.gz or .parquet file, in place of standard output.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
     flags.DEFINE_integer("top", 10, "predict: answers for each query.", flag_values=values)
@@ -97,7 +102,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     elif command == "evaluate":
         print(json.dumps(quatkg.load(options.workdir).metrics, indent=2))
     else:
-        _predict(options)
+        _answer(command, options)
 
 
 def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
@@ -112,19 +117,27 @@ def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
     return holder.value
 
 
-def _predict(options: flags.FlagValues) -> None:
-    from quatkg.data.tables import to_csv
+def _answer(command: str, options: flags.FlagValues) -> None:
+    """Runs a command that turns a saved run into a table."""
+    from quatkg.data import writing
     from quatkg.runs.workdir import Workdir
 
+    folder, task = Workdir(options.workdir), _TASKS[command]
     output = pathlib.Path(options.output).expanduser() if options.output else None
     source = pathlib.Path(options.input).expanduser().resolve() if options.input else None
-    if output and (Workdir(options.workdir).owns(output) or output.resolve() == source):
+    if output and (folder.owns(output) or output.resolve() == source):
         raise QuatkgError(
             f"--output={output} would overwrite the queries or the run. Choose another."
         )
-    query = {name: options[name].value for name in _QUERY}
-    answers = to_csv(quatkg.load(options.workdir).predict(options.input, **query, top=options.top))
-    if output:
-        files.write_text(output, answers)
+    if (found := folder.record()["task"]) != task:
+        raise QuatkgError(f"{command} needs a {task} run, and {folder.path} holds a {found} run.")
+    run = quatkg.load(options.workdir)
+    if command == "impute":
+        table = run.impute()
     else:
-        sys.stdout.buffer.write(answers.encode())
+        query = {name: options[name].value for name in _QUERY}
+        table = run.predict(options.input, **query, top=options.top)
+    if output:
+        writing.write_table(table, output)
+    else:
+        sys.stdout.buffer.writelines(writing.csv_chunks(table))

@@ -54,7 +54,7 @@ def test_train_evaluate_and_predict(command, facts, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--config=nope", "one of demo, facts, gdelt"),
+        ("--config=nope", "one of demo, demo_stocks, facts"),
         ("--config=demo:paper", "no variants"),
         ("--config=gdelt:papr", "no variant 'papr'"),
         ("--config=facts", "Set data.path"),

@@ -7,7 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quatkg import QuatkgError, load_facts, synthetic_facts
-from quatkg.data.tables import to_csv
+from quatkg.data.writing import csv_chunks
+
+
+def to_csv(frame):
+    return b"".join(csv_chunks(frame)).decode()
+
 
 LABELS = ["NA", "nan", "null", "None", "TRUE", "007", "7", "1e5", "Côte d'Ivoire", 'Sam "Ace" Lee']
 LABELS += ['"Weird" Al', "Korea, South", "=1+1", "-5"]

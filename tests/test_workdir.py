@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import quatkg
-from quatkg import QuatkgError
-from quatkg.runs import checkpoints, epochs, files
+from quatkg import QuatkgError, files
+from quatkg.runs import checkpoints, epochs
 from quatkg.runs.config import flatten
 from quatkg.runs.workdir import Workdir
 
@@ -45,7 +45,7 @@ def command_line(config, workdir):
 def assert_same_run(first, second):
     states = []
     for folder in (first / "checkpoints", second / "checkpoints"):
-        step = checkpoints.latest_step(folder)
+        step = Workdir(folder.parent).latest_step()
         groups, progress = checkpoints.restore(folder, step, "params", "adagrad", "best")
         history = pd.read_json(folder.parent / "history.jsonl", lines=True)
         assert history["step"].tolist() == list(range(1, step + 1))
@@ -69,7 +69,7 @@ def test_a_run_killed_while_saving_ends_as_an_unbroken_one(tiny_config, tmp_path
             assert process.poll() is None
             time.sleep(0.001)
         process.kill()
-    assert 2 <= checkpoints.latest_step(killed / "checkpoints") < 12
+    assert 2 <= Workdir(killed).latest_step() < 12
     quatkg.train(config, workdir=killed)
     quatkg.train(config, workdir=tmp_path / "unbroken")
     assert_same_run(killed, tmp_path / "unbroken")
@@ -99,7 +99,7 @@ def test_another_config_is_refused(change, named, tiny_config, workdir):
 
 def test_other_facts_are_refused_and_the_same_in_another_order_are_not(tiny_config, facts, workdir):
     before = contents(workdir)
-    with pytest.raises(QuatkgError, match="other facts"):
+    with pytest.raises(QuatkgError, match="other data"):
         quatkg.train(tiny_config(), facts[1:], workdir=workdir)
     quatkg.train(tiny_config(), facts[::-1], workdir=workdir)
     assert contents(workdir) == before

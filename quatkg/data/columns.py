@@ -1,4 +1,4 @@
-"""Finds the head, relation, tail and time columns of a table of facts or queries."""
+"""Finds the head, relation, tail and time columns of facts, queries or triples."""
 
 import dataclasses
 import re
@@ -45,6 +45,34 @@ def read_quadruples(source: Source, columns: Sequence[str] = ()) -> Table:
         positions = [_position(table.name, header, role, names) for role, names in found]
     cells = table.cells[positions].set_axis(list(ROLES), axis=1)
     return dataclasses.replace(table, header=list(ROLES), cells=cells)
+
+
+def read_triples(source: Source) -> Table:
+    """A table whose columns are `head`, `relation` and `tail`, with no empty cell."""
+    roles = list(ROLES)[:3]
+
+    def positions(header: Sequence[str]) -> list[int]:
+        names = [name.lower() for name in header]
+        return [p for role in roles for p, name in enumerate(names) if name in ROLES[role]]
+
+    table = read_table(source, lambda row: len(positions(row)) > 1)
+    used = [p for p, column in table.cells.items() if (column != "").any()]
+    found = used if table.header is None else positions(table.header)
+    if len(found) != 3:
+        raise QuatkgError(
+            f"{table.name}: {(table.header or table.cells.iloc[0].tolist())[:12]} are not the"
+            " columns of a graph. Use the header head, relation, tail, with the items as tails."
+        )
+    cells = table.cells[found].set_axis(roles, axis=1)
+    return require_filled(dataclasses.replace(table, header=roles, cells=cells))
+
+
+def require_filled(table: Table) -> Table:
+    """The table, unless one of its cells is empty."""
+    for role, column in table.cells.items():
+        if (column == "").any():
+            raise table.error_at(column == "", f"the {role} is empty. Fill it or remove the row.")
+    return table
 
 
 def _position(name: str, header: list[str], role: str, names: list[str]) -> int:

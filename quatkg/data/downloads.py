@@ -14,14 +14,21 @@ _DE_SIMPLE = (
     "https://raw.githubusercontent.com/BorealisAI/de-simple/"
     "b06c5b00b41d29015507c44b5253fc43def3996d/datasets"
 )
+_KAGGLE_CODE = (
+    "https://raw.githubusercontent.com/CNuge/kaggle-code/f1109438d6cfb3ffdaa7d4480437cfbaaedd3236"
+)
+_KG_CTF = (
+    "https://raw.githubusercontent.com/snudatalab/KG-CTF/991a594ab330dc504c0e24c25cb287c441aa6338"
+)
 _log = logging.getLogger(__name__)
 
 
 class Dataset(NamedTuple):
-    """A folder's address, and the git blob id of each file in it."""
+    """A folder's address, the git blob id of each file in it, and how to use a copy instead."""
 
     url: str
     files: Mapping[str, str]
+    instead: str = "set data.path to a folder that holds them"
 
 
 DATASETS = {
@@ -49,6 +56,21 @@ DATASETS = {
             "test.txt": "7cf6b2ddccc9f288a43dc9656bd063b08ae289b3",
         },
     ),
+    "sp500": Dataset(
+        f"{_KAGGLE_CODE}/stock_data",
+        {"all_stocks_5yr.csv": "2a1f02e3675ad8bb6f3a8e536e15f601cfe32fbf"},
+        "set data.path to that file",
+    ),
+    "stockkg": Dataset(
+        f"{_KG_CTF}/StockKG",
+        {
+            "COMPentity2id2symbol.csv": "26c4be4edabc5e743765a7e1cee9c01e3c60d62c",
+            "entity2id.txt": "742e9604f3f5cf4218b118ecd0be2692c14f1e38",
+            "relation2id.txt": "12812207617a1e8a6cec3c9276367a259d724348",
+            "relations.txt": "70b749db5695ab74c8c8f582583a18360c1b0d47",
+        },
+        "set data.graph to a folder that holds them",
+    ),
 }
 
 
@@ -57,12 +79,18 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
-def fetch(name: str) -> pathlib.Path:
-    """The folder that holds a data set, under `$QUATKG_CACHE` or else the user's cache folder."""
+def cache_folder(name: str) -> pathlib.Path:
+    """A folder under `$QUATKG_CACHE`, or else under the user's cache folder."""
     import pooch
 
-    dataset = DATASETS[name]
-    folder = pathlib.Path(os.environ.get("QUATKG_CACHE") or pooch.os_cache("quatkg")) / name
+    return pathlib.Path(os.environ.get("QUATKG_CACHE") or pooch.os_cache("quatkg")) / name
+
+
+def fetch(name: str) -> pathlib.Path:
+    """The folder in the cache that holds a data set."""
+    import pooch
+
+    dataset, folder = DATASETS[name], cache_folder(name)
 
     def download(expected: str, url: str, temporary: str, cache: object) -> None:
         _log.info("Downloading %s", url)
@@ -81,7 +109,7 @@ def fetch(name: str) -> pathlib.Path:
         except OSError as error:
             raise QuatkgError(
                 f"Could not download {dataset.url}/{file} ({str(error)[:120]}).\n"
-                f"Put {', '.join(dataset.files)} from that address in {folder}, or set data.path"
-                " to a folder that holds them."
+                f"Put {', '.join(dataset.files)} from that address in {folder}, or"
+                f" {dataset.instead}."
             ) from error
     return folder

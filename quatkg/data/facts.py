@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from quatkg.data.columns import read_quadruples
+from quatkg.data.columns import read_quadruples, require_filled
 from quatkg.data.tables import Source, Table
 from quatkg.data.times import TimeError, Timeline, make_timeline
 from quatkg.errors import QuatkgError
@@ -102,7 +102,7 @@ def load_facts(
     if isinstance(source, Mapping) and set(source) != set(SPLITS):
         raise QuatkgError(f"The splits must be named train, valid and test, not {list(source)}.")
     sources = [source[split] for split in SPLITS] if isinstance(source, Mapping) else [source]
-    tables = [_read_facts(part, columns) for part in sources]
+    tables = [require_filled(read_quadruples(part, columns)) for part in sources]
 
     (heads, tails), entities = _encode(tables, "head", "tail")
     (relation_ids,), relations = _encode(tables, "relation")
@@ -138,14 +138,6 @@ def _split_file(folder: pathlib.Path, split: str) -> pathlib.Path:
             " for you, set data.path to that file."
         )
     return found[0]
-
-
-def _read_facts(source: Source, columns: Sequence[str]) -> Table:
-    table = read_quadruples(source, columns)
-    for role, column in table.cells.items():
-        if (column == "").any():
-            raise table.error_at(column == "", f"the {role} is empty. Fill it or remove the row.")
-    return table
 
 
 def _encode(tables: Sequence[Table], *roles: str) -> tuple[list[np.ndarray], list[str]]:

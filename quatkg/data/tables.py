@@ -1,4 +1,4 @@
-"""The one reader and writer of tables. Every cell is read as text, so no label is guessed at."""
+"""The one reader of tables. A file's cells are read as text, so no label is guessed at."""
 
 import collections
 import csv
@@ -19,11 +19,11 @@ from quatkg.errors import QuatkgError
 Source = str | os.PathLike[str] | pd.DataFrame
 HeaderTest = Callable[[Sequence[str]], bool]
 
-_TEXT = pd.StringDtype("pyarrow")
+TEXT = pd.StringDtype("pyarrow")
+FORMULA = r"'*[=+\-@\t\r]"
+
 _DELIMITERS = "\t;,"
 _SAMPLE_BYTES = 2**16
-_FORMULA = r"'*[=+\-@\t\r]"
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +35,16 @@ class Table:
         header: The column names, or None if the file has none.
         cells: Columns by position. The index holds each row's number, for messages.
         numbered: Whether messages give that number.
+        delimiter: A text file's.
+        frame: The DataFrame or Parquet table as it came, if read with `typed`.
     """
 
     name: str
     header: list[str] | None
     cells: pd.DataFrame
     numbered: bool = True
+    delimiter: str | None = None
+    frame: pd.DataFrame | None = None
 
     def error_at(self, rows: np.ndarray | pd.Series, message: str) -> QuatkgError:
         """An error that names the first row at which the mask `rows` is true."""
@@ -48,40 +52,50 @@ class Table:
         return QuatkgError(f"{self.name}{row}: {message}")
 
 
-def read_table(source: Source, is_header: HeaderTest) -> Table:
+def read_table(source: Source, is_header: HeaderTest, typed: bool = False) -> Table:
     """Reads a DataFrame, a Parquet file, or delimited UTF-8 text that may be compressed.
 
     A text file's header is its first row that passes `is_header`. Titles above it are skipped.
+    With `typed`, columns that are already numbers stay so, and a named index counts as columns.
     """
     if isinstance(source, pd.DataFrame):
-        return _from_frame("the DataFrame", source)
+        return _from_frame("the DataFrame", source, typed)
     path = pathlib.Path(source).expanduser()
     if not path.is_file():
         raise QuatkgError(f"{path}: no such file. Check the path.")
     try:
         if path.suffix.lower() == ".parquet":
-            return _from_frame(str(path), pd.read_parquet(path))
+            return _from_frame(str(path), pd.read_parquet(path), typed)
         return _from_text(path, is_header)
     except (OSError, csv.Error, pa.ArrowException) as error:
         raise QuatkgError(f"{path} cannot be read as a table: {error}") from error
 
 
-def to_csv(frame: pd.DataFrame) -> str:
-    """CSV in which text that a spreadsheet would run as a formula has a leading `'`."""
-    frame = frame.copy()
-    for name in frame.select_dtypes(exclude=["number", "bool"]):
-        text = frame[name].astype(_TEXT)
-        risky = text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER)
-        frame[name] = text.mask(risky, "'" + text)
-    return frame.to_csv(index=False, lineterminator="\n")
+def is_number(column: pd.Series) -> bool:
+    """Whether a column's type is one of real numbers."""
+    return column.dtype.kind in "iuf"
 
 
-def _from_frame(name: str, frame: pd.DataFrame) -> Table:
+def as_text(column: pd.Series) -> pd.Series:
+    """A column as text, with "" for a blank."""
     # convert_dtypes turns the 7.0 of an integer column with blanks back into 7.
-    columns = [column.convert_dtypes().astype(_TEXT).fillna("") for _, column in frame.items()]
-    cells = pd.DataFrame({i: column.array for i, column in enumerate(columns)})
+    return column.convert_dtypes().astype(TEXT).fillna("")
+
+
+def key_levels(frame: pd.DataFrame) -> list[int]:
+    """The levels of a table's index that stand for columns: those with names of their own."""
+    return [n for n, name in enumerate(frame.index.names) if name and name not in frame.columns]
+
+
+def _from_frame(name: str, frame: pd.DataFrame, typed: bool) -> Table:
+    columns = [column for _, column in frame.items()]
+    if typed:
+        columns = [pd.Series(frame.index.get_level_values(n)) for n in key_levels(frame)] + columns
     named = not isinstance(frame.columns, pd.RangeIndex)
-    return _tidy(name, [str(column).strip() for column in frame.columns] if named else None, cells)
+    header = [str(column.name).strip() for column in columns] if named else None
+    columns = [column if typed and is_number(column) else as_text(column) for column in columns]
+    cells = pd.DataFrame({i: column.array for i, column in enumerate(columns)}, copy=False)
+    return Table(name, header, _tidy(name, cells), frame=frame if typed else None)
 
 
 def _from_text(path: pathlib.Path, is_header: HeaderTest) -> Table:
@@ -100,10 +114,10 @@ def _from_text(path: pathlib.Path, is_header: HeaderTest) -> Table:
         ragged.append(row)
         return "skip"
 
-    names = [str(i) for i in range(width)]
+    ids = [str(i) for i in range(width)]
     parsed = pyarrow.csv.read_csv(
         pa.BufferReader(content),
-        pyarrow.csv.ReadOptions(column_names=names, skip_rows=skip, use_threads=False),
+        pyarrow.csv.ReadOptions(column_names=ids, skip_rows=skip, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             quote_char=delimiter != "\t" and '"',
@@ -111,7 +125,7 @@ def _from_text(path: pathlib.Path, is_header: HeaderTest) -> Table:
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(ids, pa.string())),
     )
     for row in ragged:
         if row.text.replace(delimiter, "").strip():
@@ -119,10 +133,12 @@ def _from_text(path: pathlib.Path, is_header: HeaderTest) -> Table:
                 f"{path}, row {row.number}: {row.actual_columns} cells where {width} are expected,"
                 f" in {row.text[:80]!r}. Correct or remove the row."
             )
-    cells = parsed.to_pandas(types_mapper=lambda _: _TEXT).set_axis(range(width), axis=1)
+    cells = parsed.to_pandas(types_mapper=lambda _: TEXT).set_axis(range(width), axis=1)
     numbers = skip + 1 + np.arange(len(cells) + len(ragged))
     cells.index = np.delete(numbers, [row.number - skip - 1 for row in ragged])
-    return _tidy(str(path), header, cells.apply(_unescape, tabs=delimiter == "\t"))
+    cells = _tidy(str(path), cells.apply(_unescape, tabs=delimiter == "\t"))
+    names = header and _unescape(pd.Series(header, dtype=TEXT), tabs=False).tolist()
+    return Table(str(path), names, cells, delimiter=delimiter)
 
 
 def _layout(
@@ -152,7 +168,7 @@ def _layout(
 
 
 def _unescape(column: pd.Series, tabs: bool) -> pd.Series:
-    """Undoes `to_csv`'s guard, and the quoting that spreadsheets put in tab-separated files.
+    """Undoes the formula guard, and the quoting that spreadsheets put in tab-separated files.
 
     Published tab-separated files hold bare quotes, so there only a wholly quoted cell is unquoted.
     """
@@ -161,7 +177,7 @@ def _unescape(column: pd.Series, tabs: bool) -> pd.Series:
         quoted = column.str.fullmatch('"([^"]|"")*"')
         column = column.mask(quoted, column.str[1:-1].str.replace('""', '"'))
     if column.str.startswith("'").any():
-        column = column.mask(column.str.match("'" + _FORMULA), column.str[1:])
+        column = column.mask(column.str.match("'" + FORMULA), column.str[1:])
     return column
 
 
@@ -174,9 +190,13 @@ def _canonical(column: pd.Series) -> pd.Series:
     return column
 
 
-def _tidy(name: str, header: list[str] | None, cells: pd.DataFrame) -> Table:
-    cells = cells.apply(_canonical)
-    cells = cells[(cells != "").any(axis=1)]
-    if cells.empty:
+def _tidy(name: str, cells: pd.DataFrame) -> pd.DataFrame:
+    used = np.zeros(len(cells), bool)
+    for position, column in cells.items():
+        if not is_number(column):
+            cells[position] = column = _canonical(column)
+        if not used.all():
+            used |= np.asarray(column.notna() if is_number(column) else column != "")
+    if not used.any():
         raise QuatkgError(f"{name} has no rows. Give a table with rows in it.")
-    return Table(name, header, cells)
+    return cells if used.all() else cells[used]

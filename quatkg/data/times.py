@@ -81,17 +81,19 @@ def make_timeline(
     texts: Sequence[str], facts: int, unit: str = "auto", date_format: str = ""
 ) -> tuple[Timeline, np.ndarray]:
     """Bins the distinct written times of `facts` facts. Gives the timeline and their steps."""
-    numbers = sum(bool(_NUMBER.fullmatch(text)) for text in texts)
-    compact = all(_COMPACT_DATE.fullmatch(text) for text in texts)
-    chosen: str | float
-    if 2 * numbers > len(texts) and not compact and not date_format:
-        values, day_first = _numbers(texts), None
-        chosen = _number_unit(values, facts, unit)
-    else:
-        values, day_first = _dates(texts, date_format, None)
-        chosen = _date_unit(values, facts, unit)
+    values, day_first = parse_times(texts, date_format)
+    chosen = (_date_unit if values.dtype.kind == "M" else _number_unit)(values, facts, unit)
     bins, steps = np.unique(_bin(values, chosen), return_inverse=True)
     return Timeline(chosen, bins.tolist(), date_format, day_first), steps
+
+
+def parse_times(texts: Sequence[str], date_format: str = "") -> tuple[np.ndarray, bool | None]:
+    """Distinct written times as dates or as plain numbers, and the order of day and month."""
+    numbers = sum(bool(_NUMBER.fullmatch(text)) for text in texts)
+    compact = all(_COMPACT_DATE.fullmatch(text) for text in texts)
+    if 2 * numbers > len(texts) and not compact and not date_format:
+        return _numbers(texts), None
+    return _dates(texts, date_format, None)
 
 
 def looks_like_time(text: str) -> bool:
@@ -109,9 +111,9 @@ def _numbers(texts: Sequence[str]) -> np.ndarray:
 def _dates(
     texts: Sequence[str], date_format: str, day_first: bool | None
 ) -> tuple[np.ndarray, bool | None]:
-    """Times in UTC, to the second, and the order of day and month if any text needed one."""
+    """Times in UTC, and the order of day and month if any text needed one."""
     series = pd.Series(texts, dtype=object)
-    values = np.full(len(texts), np.datetime64("NaT", "s"))
+    values = np.full(len(texts), np.datetime64("NaT", "us"))
 
     def parse(pattern: re.Pattern[str] | str, layout: str, day_first: bool = False) -> None:
         rows = np.isnat(values)
@@ -119,7 +121,7 @@ def _dates(
         dates = pd.to_datetime(
             series[rows], format=layout, dayfirst=day_first, utc=True, errors="coerce"
         )
-        values[rows] = dates.dt.tz_localize(None).to_numpy("datetime64[s]")
+        values[rows] = dates.dt.tz_localize(None).to_numpy("datetime64[us]")
 
     if date_format:
         try:

@@ -14,11 +14,6 @@ from quatkg.errors import QuatkgError
 Arrays = Mapping[str, Any]
 
 
-def latest_step(folder: pathlib.Path) -> int | None:
-    """The newest finished checkpoint. Orbax gives one its final name only when it is whole."""
-    return max((int(p.name) for p in folder.glob("*") if p.name.isdigit()), default=None)
-
-
 def save(folder: pathlib.Path, step: int, groups: Mapping[str, Arrays], progress: Any) -> None:
     """Writes a checkpoint, and then deletes the one before it."""
     options = ocp.CheckpointManagerOptions(

@@ -2,40 +2,30 @@
 
 import contextlib
 import logging
-import os
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
+from quatkg import files
 from quatkg.completion.catalog import make_model
 from quatkg.completion.model import Sizes
 from quatkg.data import downloads
-from quatkg.data.facts import FactSource, Graph, load_facts
+from quatkg.data.facts import SPLITS, FactSource, Graph, load_facts
 from quatkg.data.synthetic import synthetic_facts
+from quatkg.data.times import Timeline
 from quatkg.errors import QuatkgError
 from quatkg.runs import checkpoints, hardware
 from quatkg.runs.completer import Completer
-from quatkg.runs.config import check_config, load_config
+from quatkg.runs.config import check_config
 from quatkg.runs.fitting import fit
 from quatkg.runs.workdir import Workdir
 
 _log = logging.getLogger(__name__)
 
 
-def train(
-    config: ConfigDict | str,
-    data: FactSource | Graph | None = None,
-    *,
-    workdir: str | os.PathLike[str] | None = None,
-) -> Completer:
-    """Trains a model and keeps the parameters with the best validation MRR.
-
-    Args:
-        config: From `load_config`, or a name for it to load.
-        data: In place of the config's data: a graph, or anything that `load_facts` reads.
-        workdir: Where to save the run, and to resume it from. Without one, nothing is written.
-    """
-    config = load_config(config) if isinstance(config, str) else config
+def train(config: ConfigDict, data: FactSource | Graph | None, folder: Workdir | None) -> Completer:
+    """Trains a model and keeps the parameters with the best validation MRR."""
     check_config(config)
     graph = data if isinstance(data, Graph) else _load_graph(config, data)
     _log_data(graph)
@@ -44,10 +34,9 @@ def train(
     precision = config.train.precision
     precision = hardware.fastest_precision() if precision == "auto" else precision
 
-    folder = None if workdir is None else Workdir(workdir)
     with folder.locked() if folder else contextlib.nullcontext():
         if folder:
-            precision = folder.claim(config.to_dict(), graph, precision)
+            precision = _claim(folder, config, graph, precision)
         best, progress = fit(config, graph, model, precision, folder)
         completer = Completer(graph, model, best, precision, **vars(progress))
         if folder:
@@ -55,17 +44,27 @@ def train(
     return completer
 
 
-def load(workdir: str | os.PathLike[str]) -> Completer:
+def load(folder: Workdir) -> Completer:
     """Opens the best parameters that a run has saved so far."""
-    folder = Workdir(workdir)
     record = folder.record()
-    step = checkpoints.latest_step(folder.checkpoints)
-    if step is None:
-        raise QuatkgError(f"{folder.path} has no checkpoint yet. Run its training command again.")
-    (best,), progress = checkpoints.restore(folder.checkpoints, step, "best")
-    graph = folder.graph()
+    (best,), progress = checkpoints.restore(folder.checkpoints, folder.saved_step(), "best")
+    labels = folder.read_json("labels.json")
+    with folder.reading("facts.npz") as path, np.load(path) as facts:
+        splits = {split: facts[split] for split in SPLITS}
+    graph = Graph(labels["entities"], labels["relations"], Timeline(**labels["timeline"]), splits)
     model = make_model(record["config"]["model"], Sizes(*graph.sizes))
     return Completer(graph, model, jax.device_put(best), record["precision"], **progress)
+
+
+def _claim(folder: Workdir, config: ConfigDict, graph: Graph, precision: str) -> str:
+    """Takes the workdir for this run. Returns the precision in which the run began."""
+    record = {"config": config.to_dict(), "fingerprint": graph.fingerprint()}
+    if old := folder.claim(task="completion", precision=precision, **record):
+        return old["precision"]
+    folder.write_json("labels.json", graph.labels())
+    with files.replacing(folder.path / "facts.npz") as file:
+        np.savez(file, allow_pickle=False, **graph.splits)
+    return precision
 
 
 def _load_graph(config: ConfigDict, source: FactSource | None) -> Graph:

@@ -1,4 +1,4 @@
-"""The config's fields, their defaults and their checks."""
+"""Loading and checking configs, and the fields for completion."""
 
 import inspect
 import math
@@ -14,7 +14,7 @@ from quatkg.errors import QuatkgError
 
 
 def default_config() -> ConfigDict:
-    """Every field, with its default. docs/config.md describes them."""
+    """Every field for completion, with its default. docs/config.md describes them."""
     fields = {
         "seed": 0,
         "data": {"name": "", "path": "", "columns": "", "time_unit": "auto", "date_format": ""},
@@ -116,30 +116,41 @@ def require_field(config: ConfigDict, field: str) -> None:
         )
 
 
+class Checker:
+    """Raises `QuatkgError` if a config has other fields than `defaults`, or fails a test."""
+
+    def __init__(self, config: ConfigDict, defaults: ConfigDict) -> None:
+        self._values = flatten(config)
+        for field in self._values:
+            require_field(defaults, field)
+        for field in flatten(defaults):
+            require_field(config, field)
+        self.require("seed", lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
+
+    def require(self, field: str, test: Callable[[Any], bool], accepted: str) -> None:
+        """The field must pass `test`, which `accepted` puts in words."""
+        if not test(self._values[field]):
+            raise QuatkgError(f"{field} must be {accepted}, not {self._values[field]!r}.")
+
+    def choice(self, field: str, options: Collection[str]) -> None:
+        """The field must be one of `options`."""
+        accepted = f"one of {', '.join(filter(None, options))}"
+        self.require(field, lambda value: value in options, accepted)
+
+    def at_least(self, least: float, *fields: str) -> None:
+        """The fields must be finite, and `least` or more."""
+        for field in fields:
+            self.require(field, lambda value: least <= value < math.inf, f"{least} or more")
+
+
 def check_config(config: ConfigDict) -> None:
-    """Raises `QuatkgError` for the first field whose value cannot be used."""
+    """Raises `QuatkgError` for the first completion field whose value cannot be used."""
     from quatkg.completion.catalog import MODELS
     from quatkg.completion.scoring import PRECISIONS
-    from quatkg.data.downloads import DATASETS
 
-    values, defaults = flatten(config), default_config()
-    for field in values:
-        require_field(defaults, field)
-    for field in flatten(defaults):
-        require_field(config, field)
-
-    def require(field: str, test: Callable[[Any], bool], accepted: str) -> None:
-        if not test(values[field]):
-            raise QuatkgError(f"{field} must be {accepted}, not {values[field]!r}.")
-
-    def choice(field: str, options: Collection[str]) -> None:
-        require(field, lambda value: value in options, f"one of {', '.join(filter(None, options))}")
-
-    def at_least(least: float, *fields: str) -> None:
-        for field in fields:
-            require(field, lambda value: least <= value < math.inf, f"{least} or more")
-
-    choice("data.name", ["", "synthetic", *DATASETS])
+    check = Checker(config, default_config())
+    require, choice, at_least = check.require, check.choice, check.at_least
+    choice("data.name", ["", "synthetic", "icews14", "icews05-15", "gdelt"])
     choice("model.name", MODELS)
     choice("train.precision", ["auto", *PRECISIONS])
     at_least(0, "model.embedding_weight", "model.time_weight", "model.rotation_init")
@@ -150,7 +161,6 @@ def check_config(config: ConfigDict) -> None:
         require(field, lambda value: value > 0, "above 0")
     parts = MODELS[config.model.name].parts
     require("model.dim", lambda value: value % parts == 0, f"a multiple of {parts}")
-    require("seed", lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
     require("train.group", lambda value: 1 <= value <= 16, "from 1 to 16")
     require("rerank.enabled", lambda value: not value, "False, as this release has no re-ranker")
     require(

@@ -107,7 +107,7 @@ def _start(
     trainer: training.Trainer, seed: int, workdir: Workdir | None
 ) -> tuple[training.TrainState, Params, Progress]:
     key = jax.random.key(seed)
-    if workdir is None or (step := checkpoints.latest_step(workdir.checkpoints)) is None:
+    if workdir is None or (step := workdir.latest_step()) is None:
         return jax.jit(trainer.init)(key), {}, Progress()
     groups, progress = checkpoints.restore(workdir.checkpoints, step, "params", "adagrad", "best")
     params, squares, best = jax.tree.map(jnp.array, groups)

@@ -4,24 +4,21 @@ import contextlib
 import json
 import os
 import pathlib
-import zipfile
 from collections.abc import Iterator
 from typing import Any
 
 import filelock
-import numpy as np
 
-from quatkg.data.facts import SPLITS, Graph
-from quatkg.data.times import Timeline
+from quatkg import files
 from quatkg.errors import QuatkgError
-from quatkg.runs import checkpoints, files
 from quatkg.runs.config import flatten
 
-FORMAT = 1
+FORMAT = 2
 
 _OWN = ("run.json", "labels.json", "facts.npz", "checkpoints", "metrics.json", "history.jsonl")
 # These do not change what is trained. The data is compared by its content, wherever it lies.
-_MAY_CHANGE = ("train.epochs", "train.checkpoint_seconds", "data.path")
+_MAY_CHANGE = ("train.checkpoint_seconds", "data.path", "data.graph")
+_MAY_GROW = ("train.epochs", "train.iterations")
 
 
 class Workdir:
@@ -61,23 +58,26 @@ class Workdir:
         finally:
             lock.release()
 
-    def claim(self, config: dict[str, Any], graph: Graph, precision: str) -> str:
-        """Starts a run here, or checks that the one here is this one. Returns the run's precision.
+    def latest_step(self) -> int | None:
+        """The newest finished checkpoint. One gets a number for a name only when it is whole."""
+        steps = (int(path.name) for path in self.checkpoints.glob("*") if path.name.isdigit())
+        return max(steps, default=None)
+
+    def claim(self, **record: Any) -> dict[str, Any] | None:
+        """Starts a run here, or checks that the one here is this one and returns its record.
 
         A run that never reached a checkpoint has nothing to lose, and is replaced.
+
+        Args:
+            record: For run.json: the `task`, the `config`, the data's `fingerprint`, and any more.
         """
-        record = {"format": FORMAT, "task": "completion", "config": config}
-        record |= {"precision": precision, "fingerprint": graph.fingerprint()}
         old = self.record() if (self.path / "run.json").exists() else None
-        saved = checkpoints.latest_step(self.checkpoints) is not None
-        if old is not None and (saved or (self.path / "history.jsonl").exists()):
+        begun = self.latest_step() is not None or (self.path / "history.jsonl").exists()
+        if old is not None and begun:
             self._require_same(old, record)
-            return old["precision"]
-        self.write_json("run.json", record)
-        self.write_json("labels.json", graph.labels())
-        with files.replacing(self.path / "facts.npz") as file:
-            np.savez(file, allow_pickle=False, **graph.splits)
-        return precision
+            return old
+        self.write_json("run.json", {"format": FORMAT, **record})
+        return None
 
     def record(self) -> dict[str, Any]:
         """The contents of run.json, if this release can read the run."""
@@ -93,18 +93,15 @@ class Workdir:
             )
         return record
 
-    def graph(self) -> Graph:
-        """The labels and facts that the run was trained on."""
-        labels = self.read_json("labels.json")
-        with self._reading("facts.npz") as path, np.load(path) as facts:
-            splits = {split: facts[split] for split in SPLITS}
-        return Graph(
-            labels["entities"], labels["relations"], Timeline(**labels["timeline"]), splits
-        )
+    def saved_step(self) -> int:
+        """The checkpoint to open."""
+        if (step := self.latest_step()) is None:
+            raise QuatkgError(f"{self.path} has no checkpoint yet. Run its training command again.")
+        return step
 
     def read_json(self, name: str) -> Any:
         """The value in one of the run's JSON files."""
-        with self._reading(name) as path:
+        with self.reading(name) as path:
             return json.loads(path.read_bytes())
 
     def write_json(self, name: str, value: Any) -> None:
@@ -116,27 +113,24 @@ class Workdir:
         lines = "".join(json.dumps(line) + "\n" for line in history)
         files.write_text(self.path / "history.jsonl", lines)
 
-    @contextlib.contextmanager
-    def _reading(self, name: str) -> Iterator[pathlib.Path]:
-        try:
-            yield self.path / name
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise QuatkgError(
-                f"Could not read {self.path / name}: {error}. Restore it from a copy, or train in a"
-                " new workdir."
-            ) from error
+    def reading(self, name: str) -> contextlib.AbstractContextManager[pathlib.Path]:
+        """One of the run's files, in a context that reports any damage to it."""
+        return files.reading(self.path / name, "Restore it from a copy, or train in a new workdir")
 
     def _require_same(self, old: dict[str, Any], new: dict[str, Any]) -> None:
         was, now = flatten(old["config"]), flatten(new["config"])
+        if old["task"] != new["task"]:
+            raise QuatkgError(f"{self.path} holds a {old['task']} run. Choose another workdir.")
         changes = [
             f"{field}={was.get(field)!r}, not {value!r}"
             for field, value in now.items()
-            if was.get(field) != value and field not in _MAY_CHANGE
+            if was.get(field) != value and field not in _MAY_CHANGE + _MAY_GROW
         ]
-        if now["train.epochs"] < was["train.epochs"]:
-            changes.append(f"train.epochs={was['train.epochs']}, which may only grow")
+        shrunk = [field for field in _MAY_GROW if field in now and now[field] < was[field]]
+        changes += [f"{field}={was[field]}, which may only grow" for field in shrunk]
         if not changes and old["fingerprint"] != new["fingerprint"]:
-            changes.append("other facts than those now given (data.path)")
+            sources = " or ".join(field for field in ("data.path", "data.graph") if field in now)
+            changes.append(f"other data than is now given ({sources})")
         if changes:
             raise QuatkgError(
                 f"{self.path} holds a run with {'; '.join(changes)}.\n"

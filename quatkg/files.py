@@ -1,8 +1,9 @@
-"""Writes that leave the old file or the new one, never a part."""
+"""Writes that leave the old file or the new one, never a part, and reads that fail clearly."""
 
 import contextlib
 import os
 import pathlib
+import zipfile
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -10,9 +11,11 @@ from quatkg.errors import QuatkgError
 
 
 @contextlib.contextmanager
-def replacing(path: pathlib.Path) -> Iterator[BinaryIO]:
+def replacing(path: pathlib.Path, make_folder: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block has ended without an error."""
     try:
+        if make_folder:
+            path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and not path.is_file():  # Such as a pipe, which must not be replaced.
             with path.open("wb") as file:
                 yield file
@@ -37,3 +40,12 @@ def write_text(path: pathlib.Path, text: str) -> None:
     """Writes UTF-8 text, all or nothing."""
     with replacing(path) as file:
         file.write(text.encode())
+
+
+@contextlib.contextmanager
+def reading(path: pathlib.Path, remedy: str) -> Iterator[pathlib.Path]:
+    """Reports a missing or damaged file as a `QuatkgError`."""
+    try:
+        yield path
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise QuatkgError(f"Could not read {path}: {error}. {remedy}.") from error

@@ -1,0 +1,95 @@
+"""Technical indicators for stock prices, from the `ta` package, with no look-ahead."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import logging
+import warnings
+
+import numpy as np
+import pandas as pd
+import tqdm
+
+from quatkg import files
+from quatkg.data.downloads import cache_folder
+from quatkg.data.panels import Panel
+from quatkg.errors import QuatkgError
+
+PRICES = ("open", "high", "low", "close", "volume")
+
+_LEFT_OUT = ("volatility_kchi", "volatility_kcli", "trend_psar_down", "trend_psar_down_indicator")
+# First rows in which `ta` puts a mean of the whole series, or a zero, in place of a blank.
+_WARM_UP = {
+    "trend_kst": 44,
+    "trend_kst_sig": 52,
+    "trend_kst_diff": 52,
+    "trend_visual_ichimoku_a": 26,
+    "trend_visual_ichimoku_b": 26,
+    "trend_adx": 27,
+    "trend_adx_pos": 15,
+    "trend_adx_neg": 15,
+    "volatility_atr": 9,
+    "volatility_bbhi": 19,
+    "volatility_bbli": 19,
+}
+_LEAST_ROWS = 30  # `ta` fails on a shorter series.
+_log = logging.getLogger(__name__)
+
+
+def add_indicators(panel: Panel, keep_empty: bool = False) -> Panel:
+    """The panel with each item's `indicators` as further features. They are cached.
+
+    Unless `keep_empty`, an indicator is left out if no series is long enough for it.
+    """
+    by_name = {str(name).lower(): j for j, name in enumerate(panel.features)}
+    if missing := [name for name in PRICES if name not in by_name]:
+        raise QuatkgError(
+            f"Indicators need the features {', '.join(PRICES)}, and there is no {missing[0]}."
+            " Add it, or set data.indicators=False."
+        )
+    found = _cached(pd.DataFrame({name: panel.column(by_name[name]) for name in PRICES}), panel)
+    if clashes := set(found) & set(panel.frame):
+        raise QuatkgError(
+            f"The table already has the indicator {min(clashes)}. Set data.indicators=False."
+        )
+    names = [name for name, column in found.items() if keep_empty or not np.isnan(column).all()]
+    added = pd.DataFrame({name: found.pop(name)[panel.place] for name in names}, copy=False)
+    frame = pd.concat([panel.frame, added.set_axis(panel.frame.index)], axis=1)
+    return dataclasses.replace(panel, frame=frame, features=panel.features + names)
+
+
+def indicators(prices: pd.DataFrame) -> pd.DataFrame:
+    """82 indicators for one item's `PRICES`, in time order. No cell depends on a later row."""
+    import ta
+
+    known = prices.astype(float).reset_index(drop=True)
+    known = known.reindex(range(max(len(prices), _LEAST_ROWS))).ffill()
+    with warnings.catch_warnings(action="ignore"):
+        found = ta.add_all_ta_features(known, *PRICES).drop(columns=[*PRICES, *_LEFT_OUT])
+    for name, rows in _WARM_UP.items():
+        found.loc[: rows - 1, name] = np.nan
+    return found.replace([np.inf, -np.inf], np.nan).ffill()[: len(prices)]
+
+
+def _cached(prices: pd.DataFrame, panel: Panel) -> dict[str, np.ndarray]:
+    try:
+        recipe = importlib.metadata.version("ta"), _LEFT_OUT, _WARM_UP
+        import joblib
+    except ImportError:
+        raise QuatkgError(
+            "Stock indicators need the `stocks` extra: pip install '.[stocks]' in the clone. Or set"
+            " data.indicators=False."
+        ) from None
+    content = repr(recipe).encode() + panel.lengths.tobytes() + prices.to_numpy().tobytes()
+    path = cache_folder("indicators") / f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
+    if not path.exists():
+        _log.info("Computing the indicators once. They are kept in %s.", path.parent)
+        ends = np.cumsum(panel.lengths)
+        series = (prices[end - rows : end] for rows, end in zip(panel.lengths, ends, strict=True))
+        workers = joblib.Parallel(-1 if len(ends) > 20 else 1, return_as="generator")
+        parts = workers(map(joblib.delayed(indicators), series))
+        found = pd.concat(tqdm.tqdm(parts, total=len(ends), unit="item"))
+        with files.replacing(path, make_folder=True) as file:
+            np.savez(file, allow_pickle=False, **{str(name): found[name] for name in found})
+    with files.reading(path, "Delete it, and it will be computed again"), np.load(path) as saved:
+        return dict(saved)

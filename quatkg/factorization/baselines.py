@@ -1,0 +1,80 @@
+"""The methods behind `model.name`. All but PARAFAC2-ALS are KG-CTF with other settings."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from quatkg.factorization import linalg, solver, updates
+from quatkg.factorization.coupling import Links
+from quatkg.factorization.packing import Blocks
+from quatkg.factorization.rows import sweep_rows
+from quatkg.factorization.solver import Settings, State
+
+Step = Callable[[Settings, State, Blocks, Links | None], tuple[State, Float[Array, ""]]]
+
+_CP_SWEEPS = 5
+
+
+@linalg.full_precision()
+def parafac2_step(
+    settings: Settings, state: State, data: Blocks, links: Links | None = None
+) -> tuple[State, Float[Array, ""]]:
+    """Kiers's direct fit, with U = Q H: Q from X V S Hᵀ, then CP-ALS on the stack of QᵀX."""
+    items, ones = len(state.s), jnp.ones_like(state.noise)
+    basis, upper = jnp.linalg.qr(state.v)
+    z, sums, squares = sweep_rows(
+        data,
+        state.u,
+        state.v[None] * state.s[:, None, :],
+        jnp.broadcast_to(basis, (items, *basis.shape)),
+        jnp.zeros_like(state.q),
+    )
+    q = jax.vmap(updates.q_map)(sums.uu, (state.h[None] * state.s[:, None, :]) @ upper.T[None])
+    xq = sums.xu @ q
+
+    def with_u(h: Array) -> updates.SeriesSums:
+        # The loss takes QᵀQ as I even where an item is too short for that, as the direct fit does.
+        return updates.SeriesSums(jnp.broadcast_to(h.T @ h, q.shape), xq @ h[None])
+
+    def cp_sweep(_: int, factors: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        h, v, s = factors
+        if not settings.frozen:
+            target = ((v.T[None] @ xq) * s[:, :, None]).sum(0)
+            h = linalg.solve((v.T @ v) * (s.T @ s), target).T
+            v = updates.update_v(with_u(h), s, ones, 0.0)
+        # Every item has the same UᵀU, and so the same system.
+        shared = updates.SeriesSums(h.T @ h, with_u(h).xu)
+        axes = (updates.SeriesSums(None, 0), None, None, None)  # type: ignore[arg-type]
+        return h, v, jax.vmap(updates.update_s, axes)(shared, v, ones, 0.0)
+
+    h, v, s = jax.lax.fori_loop(0, _CP_SWEEPS, cp_sweep, (state.h, state.v, state.s))
+    misfit = solver.feature_misfit(with_u(h), squares, s, v)
+    noise = misfit / jnp.maximum(data.observed.sum(0), 1)
+    new = state._replace(u=(q @ h[None]).mT[data.item] @ z, s=s, v=v, h=h, noise=noise)
+    return solver.judge(settings, new, misfit.sum(), squares.sum()), misfit.sum()
+
+
+class Method(NamedTuple):
+    """A sweep, the settings that the method overrules, and whether it reads the graph."""
+
+    step: Step
+    fixed: Mapping[str, float]
+    coupled: bool = True
+
+
+def _kg_ctf(**fixed: float) -> Method:
+    return Method(solver.step, {"smoothness_weight": 0.0, **fixed})
+
+
+METHODS = {
+    "kg-ctf": _kg_ctf(),
+    "kg-ctf-r": _kg_ctf(relational_weight=0.0),
+    "kg-ctf-m": _kg_ctf(momentum=0.0),
+    "kg-ctf-rm": _kg_ctf(relational_weight=0.0, momentum=0.0),
+    "ctf-als": _kg_ctf(relational_weight=0.0, momentum=0.0),
+    "atom": Method(solver.step, {"momentum": 0.0}, coupled=False),
+    "parafac2-als": Method(parafac2_step, {"smoothness_weight": 0.0}, coupled=False),
+}

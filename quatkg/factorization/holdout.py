@@ -1,0 +1,54 @@
+"""Chooses the cells that are hidden in order to score a fill."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+PATTERNS = ("cells", "runs", "rows")
+
+_VALID_SHARE = 0.02
+_VALID_CELLS = (2_000, 200_000)
+
+
+class Holdout(NamedTuple):
+    """A test set, and beside it a small validation set of the same pattern.
+
+    Attributes:
+        share: Of the cells, the test set's.
+        pattern: Scattered `cells`, `runs` of one feature, or whole `rows`.
+        run: The rows in a run.
+        seed: Decides the draw.
+    """
+
+    share: float = 0.1
+    pattern: str = "cells"
+    run: int = 20
+    seed: int = 0
+
+    def draw(
+        self,
+        feature: int,
+        features: int,
+        observed: Bool[np.ndarray, " rows"],
+        lengths: Int[np.ndarray, " items"],
+    ) -> dict[str, Int[np.ndarray, " cells"]]:
+        """The rows of one feature in `valid` and in `test`. No value has a say in them.
+
+        A series that would keep fewer than two values, and so no scale, is left whole.
+        """
+        rows = len(observed)
+        rng = np.random.default_rng([self.seed, 0 if self.pattern == "rows" else feature])
+        if self.pattern == "runs":
+            lots = np.repeat(rng.random(rows // self.run + 2, np.float32), self.run)
+            lots = lots[rng.integers(self.run) :][:rows]
+        else:
+            lots = rng.random(rows, np.float32)
+        valid_share = np.clip(_VALID_SHARE, *np.divide(_VALID_CELLS, rows * features))
+        valid_share = min(valid_share, (1 - self.share) / 10)
+        hidden = np.flatnonzero(observed & (lots < self.share + valid_share))
+        starts = np.cumsum(lengths) - lengths
+        taken = np.diff(np.searchsorted(hidden, np.r_[starts, rows]))
+        hidden = hidden[np.repeat(np.add.reduceat(observed, starts, dtype=int) - taken >= 2, taken)]
+        test = lots[hidden] < self.share
+        return {"valid": hidden[~test], "test": hidden[test]}

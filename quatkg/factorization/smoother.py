@@ -1,0 +1,144 @@
+"""Fills blanks with their conditional mean under a vector autoregression, pooled over items."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from quatkg.factorization import linalg
+from quatkg.threads import thread_map
+
+MOST_FEATURES = 1000
+
+_WINDOW = 2048
+_MARGIN = 32  # Rows at each end of a window that only serve as context.
+_SAMPLE_STRETCH = 512
+_SAMPLE_STRETCHES = 192
+_ANCHOR = 0.1
+# A step carries news one row along a gap, so rows in a long gap get more of them.
+_STEPS, _LONG_STEPS = 10, 36
+
+
+class Dynamics(NamedTuple):
+    """x_t = A x_{t−1} + e with e ~ N(0, Σ), as `now` x_t + `before` x_{t−1} ~ N(0, I)."""
+
+    now: Float[np.ndarray, "features features"]
+    before: Float[np.ndarray, "features features"]
+
+
+def estimate(x: Float[np.ndarray, "features rows"], follows: Bool[np.ndarray, " rows"]) -> Dynamics:
+    """Least squares on the rows that follow another of their item. `x` has no blanks.
+
+    The fewer the rows for each feature, the nearer A and Σ are held to their diagonals.
+    """
+    features, count = len(x), max(follows[1:].sum(), 1)
+    moments, eye = np.zeros((2 * features, 2 * features)), np.eye(features)
+    for start in range(0, len(follows) - 1, _WINDOW):
+        rows = slice(start, start + _WINDOW + 1)
+        pairs = np.concatenate([x[:, rows][:, 1:], x[:, rows][:, :-1]], dtype=np.float64)
+        pairs *= follows[rows][1:]
+        moments += pairs @ pairs.T / count
+    cross, earlier = moments[features:, :features], moments[features:, features:]
+    scarcity = features / count
+    own = np.diag(np.clip(cross.diagonal() / (earlier.diagonal() + 1e-9), -1, 1))
+    ridge = 1e-4 + scarcity
+    a = np.linalg.solve(earlier + ridge * eye, cross + ridge * own).T
+    residual = np.concatenate([eye, -a], axis=1)
+    sigma = residual @ moments @ residual.T
+    sigma += np.diag((1e-3 + scarcity) * sigma.diagonal() + 1e-4 + 1 / count**2)
+    whitened = np.linalg.solve(np.linalg.cholesky(sigma), residual).astype(np.float32)
+    return Dynamics(whitened[:, :features], whitened[:, features:])
+
+
+@jax.jit
+@linalg.full_precision()
+def conditional_mean(
+    dynamics: Dynamics,
+    x: Float[Array, "features rows"],
+    blank: Bool[Array, "features rows"],
+    follows: Bool[Array, " rows"],
+    steps: int,
+) -> Float[Array, "features rows"]:
+    """`x` with its `blank` cells moved to their conditional mean, by conjugate gradients.
+
+    What `x` holds in those cells is the start, and a weak prior. The prior has unit precision in
+    an item's first row, of which the autoregression says nothing.
+    """
+    sides, linked = jnp.stack(dynamics), follows[None, 1:].astype(x.dtype)
+    forward, backward = sides.reshape(-1, len(x)), sides.mT.reshape(-1, len(x))
+
+    def spread(now: Array, before: Array) -> Array:
+        return jnp.pad(now, ((0, 0), (1, 0))) + jnp.pad(before, ((0, 0), (0, 1)))
+
+    def precision(x: Array) -> Array:
+        now, before = jnp.split(forward @ x, 2)
+        return blank * spread(*jnp.split(backward @ (linked * (now[:, 1:] + before[:, :-1])), 2))
+
+    anchor = _ANCHOR + 1 - jnp.pad(linked, ((0, 0), (1, 0)))
+    diagonal = anchor + spread(*((side**2).sum(0)[:, None] * linked for side in sides))
+    # Only blanks have a residual, so the steps leave the other cells as they are.
+    return linalg.conjugate_gradients(
+        lambda x: precision(x) + blank * anchor * x, blank * anchor * x, x, diagonal, steps
+    )
+
+
+def learn(
+    x: Float[np.ndarray, "features rows"],
+    blank: Bool[np.ndarray, "features rows"],
+    follows: Bool[np.ndarray, " rows"],
+) -> Dynamics:
+    """Estimates the autoregression on a sample of rows, smooths those, and estimates it again."""
+    stride = max(-(-len(follows) // (_SAMPLE_STRETCH * _SAMPLE_STRETCHES)), 1)
+    rows = np.flatnonzero(np.arange(len(follows)) // _SAMPLE_STRETCH % stride == 0)
+    x, blank, follows = x.take(rows, 1), blank.take(rows, 1), _still_follows(follows, rows)
+    smooth(estimate(x, follows), x, blank, follows)
+    return estimate(x, follows)
+
+
+def smooth(
+    dynamics: Dynamics,
+    x: Float[np.ndarray, "features rows"],
+    blank: Bool[np.ndarray, "features rows"],
+    follows: Bool[np.ndarray, " rows"],
+) -> None:
+    """Applies `conditional_mean` to a panel of any length, in place."""
+    eight = blank
+    for span in (1, 2, 4):
+        eight = eight[:, span:] & eight[:, :-span]
+    long = np.convolve(np.r_[eight.any(0), False], np.ones(8))[: len(follows)] > 0
+    if long.mean() > 0.5:
+        _smooth(dynamics, x, blank, follows, _LONG_STEPS)
+    else:
+        _smooth(dynamics, x, blank, follows, _STEPS)
+        _smooth(dynamics, x, blank & long, follows, _LONG_STEPS)
+
+
+def _smooth(
+    dynamics: Dynamics, x: np.ndarray, blank: np.ndarray, follows: np.ndarray, steps: int
+) -> None:
+    # A full row screens off all beyond it, so only rows with blanks and their neighbours count.
+    rows = np.flatnonzero(np.convolve(blank.any(0), np.ones(3))[1:-1])
+    linked = _still_follows(follows, rows)
+    width = min(_WINDOW, max(4 * _MARGIN, 1 << len(follows).bit_length()))
+    inner = slice(_MARGIN, width - _MARGIN)
+
+    def solve(start: int) -> tuple[np.ndarray, np.ndarray]:
+        places = np.arange(start - _MARGIN, start - _MARGIN + width)
+        real = (places >= 0) & (places < len(rows))
+        taken = rows.take(places, mode="clip")
+        unknown = blank.take(taken, 1) & real
+        chained = linked.take(places, mode="clip") & real
+        solved = conditional_mean(dynamics, x.take(taken, 1), unknown, chained, steps)
+        feature, row = np.nonzero(unknown[:, inner])
+        return feature * x.shape[1] + taken[inner][row], np.asarray(solved)[:, inner][feature, row]
+
+    # Nothing is written until every window has been read, so their order has no effect.
+    for cells, solved in thread_map(solve, range(0, len(rows), width - 2 * _MARGIN)):
+        x.put(cells, solved)
+
+
+def _still_follows(follows: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`follows` for a selection of rows."""
+    return follows[rows] & (np.diff(rows, prepend=-2) == 1)

@@ -1,0 +1,148 @@
+"""A finished factorization: the filled table, the labelled factors, and new items."""
+
+import dataclasses
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from ml_collections import ConfigDict
+
+from quatkg.data import links as graphs
+from quatkg.data.indicators import add_indicators
+from quatkg.data.links import ItemLinks
+from quatkg.data.panels import Panel, PanelSource, load_panel
+from quatkg.data.tables import Source
+from quatkg.errors import QuatkgError
+from quatkg.factorization import components
+from quatkg.factorization.coupling import entity_maps
+from quatkg.factorization.fitting import Factors
+from quatkg.runs.imputing import Imputation, Learnt, packed_links
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Factorization:
+    """What `quatkg.train` gives for a factorization config.
+
+    Attributes:
+        config: The config that it was fitted with.
+        panel: The table, filled.
+        blank: Which cells were filled: bits for each feature, by item and then by time.
+        triples: The whole graph, or None if the fit used none.
+        links: The part of it that ends in the items.
+        learnt: The solver's and the smoother's arrays.
+        metrics: The contents of metrics.json.
+        history: The `step`, `loss` and `seconds` of each sweep.
+    """
+
+    config: ConfigDict
+    panel: Panel
+    blank: np.ndarray
+    triples: pd.DataFrame | None
+    links: ItemLinks | None
+    learnt: Learnt
+    metrics: dict[str, Any]
+    history: list[dict[str, Any]]
+
+    def impute(self) -> Any:
+        """The table or the arrays as they came, with every blank of a feature filled."""
+        if not self.panel.from_arrays:
+            return self.panel.frame.copy()
+        values = self.panel.frame.iloc[:, 2:].to_numpy(np.float64, copy=True)
+        return np.split(values, np.cumsum(self.panel.lengths)[:-1])
+
+    def factors(self) -> dict[str, pd.DataFrame]:
+        """The factors, with a column for each component and the strongest first.
+
+        Returns:
+            `rows` (U), `items` (each s), `features` (V) and, with a graph, `relations` (R) and
+            `entities` (M). A component's largest loading in V is positive.
+        """
+        panel, links = self.panel, self.links
+        factors = components.canonical(self._factors(), self.learnt.ranking)
+        rows = [np.repeat(panel.items, panel.lengths), panel.times]
+        parts = {
+            "rows": (factors.u.T, pd.MultiIndex.from_arrays(rows, names=["item", "time"])),
+            "items": (factors.s, pd.Index(panel.items, name="item")),
+            "features": (factors.v, pd.Index(panel.features, name="feature")),
+        }
+        if links and factors.r is not None and factors.m is not None:
+            parts["relations"] = factors.r, pd.Index(links.relations, name="relation")
+            parts["entities"] = self._entities(links, factors.m)
+        columns = pd.RangeIndex(1, factors.s.shape[1] + 1, name="component")
+        return {name: pd.DataFrame(*part, columns, copy=True) for name, part in parts.items()}
+
+    def similar(self, item: object, top: int = 10) -> pd.DataFrame:
+        """The other items whose components are nearest in strength to this one's."""
+        items = self.panel.items
+        if str(item) not in items:
+            nearest = difflib.get_close_matches(str(item), items, 3, 0)
+            raise QuatkgError(f"There is no item {item!r}. The nearest are {nearest}.")
+        if top < 1:
+            raise QuatkgError(f"top must be 1 or more, not {top}.")
+        strengths, own = components.strengths(self._factors(), self.panel.lengths), str(item)
+        distance = np.linalg.norm(strengths - strengths[items.index(own)], axis=1)
+        table = pd.DataFrame({"item": items, "distance": distance}).drop(items.index(own))
+        return table.sort_values("distance", kind="stable", ignore_index=True)[:top]
+
+    def transform(self, data: PanelSource, graph: Source | None = None) -> "Factorization":
+        """Fits and fills other items, holding all that the fitted items share.
+
+        Args:
+            data: Their series, with this fit's features.
+            graph: Their links. By default, those in the fit's own graph.
+        """
+        panel = read_panel(self.config, data, self.panel)
+        triples = self.triples if graph is None else graphs.load_triples(graph)
+        links = None
+        if self.links and triples is not None:
+            shared = self.config.model.entities == "shared"
+            links = graphs.relink(triples, panel.items, self.links, same_entities=shared)
+        packed = packed_links(self.config, links, len(panel.items))
+        fitted = Imputation(self.config, panel, packed, start=self.learnt, frozen=True)
+        filled = dataclasses.replace(panel, frame=fitted.filled())
+        return Factorization(
+            self.config, filled, panel.blank(), triples, links, fitted.learnt, {}, []
+        )
+
+    def _factors(self) -> Factors:
+        if self.learnt.factors is None:
+            raise QuatkgError("Interpolation has no factors. Choose another model.name.")
+        return self.learnt.factors
+
+    def _entities(self, links: ItemLinks, m: np.ndarray) -> tuple[np.ndarray, pd.Index]:
+        packed = packed_links(self.config, links, len(self.panel.items))
+        if packed is None or packed.entity is not None:
+            return m, pd.Index(links.entities, name="entity")
+        entity, relation, item = links.triples.T
+        rows = pd.DataFrame(entity_maps(packed, m)[item, relation]).groupby([item, entity]).sum()
+        index = pd.MultiIndex.from_tuples(
+            [(self.panel.items[k], links.entities[e]) for k, e in rows.index],
+            names=["item", "entity"],
+        )
+        return rows.to_numpy(m.dtype), index
+
+
+def read_panel(config: ConfigDict, source: PanelSource, like: Panel | None = None) -> Panel:
+    """Reads series as a config says. With `like`, they must have that panel's features."""
+    data = config.data
+    features: Sequence[str] = data.features.split(",") if data.features else ()
+    if like and not data.indicators:
+        features = [str(name) for name in like.features]
+    panel = load_panel(
+        source,
+        item_column=data.item_column,
+        time_column=data.time_column,
+        features=features,
+        date_format=data.date_format,
+        allow_empty=like is not None,
+    )
+    panel = add_indicators(panel, keep_empty=like is not None) if data.indicators else panel
+    if like is None:
+        return panel
+    names = {str(name).strip().lower(): name for name in panel.features}
+    wanted = [str(name).strip().lower() for name in like.features]
+    if missing := [name for name in wanted if name not in names]:
+        raise QuatkgError(f"The table has no feature {missing[0]!r}, which the fit has. Add it.")
+    return dataclasses.replace(panel, features=[names[name] for name in wanted])

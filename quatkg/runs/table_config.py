@@ -1,0 +1,68 @@
+"""The config's fields for factorization, their defaults and their checks."""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+
+from quatkg.factorization.baselines import METHODS
+from quatkg.factorization.holdout import PATTERNS
+from quatkg.factorization.solver import Settings
+from quatkg.runs.config import Checker
+
+_ATOM_SMOOTHNESS = 1.0
+
+
+def table_config() -> ConfigDict:
+    """Every field for factorization, with its default. docs/config.md describes them."""
+    model = dataclasses.asdict(Settings(smoothness_weight=_ATOM_SMOOTHNESS))
+    tolerance, _ = model.pop("tolerance"), model.pop("frozen")
+    fields = {
+        "seed": 0,
+        "data": {
+            **dict.fromkeys(("name", "path", "graph", "item_column", "time_column"), ""),
+            "date_format": "",
+            "features": "",
+            "indicators": False,
+            "holdout": 0.1,
+            "holdout_pattern": "cells",
+            "holdout_run": 20,
+        },
+        "model": {"name": "kg-ctf", "entities": "shared", **model},
+        "train": {"iterations": 100, "tolerance": tolerance},
+        "smoother": {"enabled": True},
+    }
+    return ConfigDict(fields).lock()
+
+
+def as_published(config: ConfigDict) -> ConfigDict:
+    """Sets the paper's weights, and turns off all that the paper does not have."""
+    config.model.update(entities="per-item", uniqueness_weight=10.0, relational_weight=1.0)
+    config.model.update(graph_weight=1.0, l2_weight=0.01, momentum=0.5, rank=12)
+    config.model.update(shrinkage=0.0, feature_weights=False, scale_by_rows=False)
+    config.smoother.enabled = False
+    return config
+
+
+def check_table_config(config: ConfigDict) -> None:
+    """Raises `QuatkgError` for the first field whose value cannot be used."""
+    check = Checker(config, table_config())
+    check.choice("data.name", ["", "synthetic", "sp500"])
+    check.choice("data.holdout_pattern", PATTERNS)
+    check.choice("model.name", [*METHODS, "interpolation"])
+    check.choice("model.entities", ["shared", "per-item"])
+    check.at_least(1, "model.rank", "train.iterations", "data.holdout_run")
+    weights = ("graph", "relational", "uniqueness", "l2", "smoothness")
+    check.at_least(0, *(f"model.{term}_weight" for term in weights))
+    check.at_least(0, "model.shrinkage", "train.tolerance")
+    check.require("data.holdout", lambda value: 0 <= value < 1, "0 or more, and under 1")
+    check.require("model.momentum", lambda value: 0 <= value <= 2, "from 0 to 2")
+    check.require("model.noise_floor", lambda value: 1e-4 <= value <= 1, "from 0.0001 to 1")
+
+
+def solver_settings(config: ConfigDict, features: int) -> Settings:
+    """What the config asks of the solver. The rank is at most the number of features."""
+    model = config.model.to_dict()
+    del model["entities"]
+    model |= METHODS[model.pop("name")].fixed
+    model["rank"] = min(model["rank"], features)
+    return Settings(**model, tolerance=config.train.tolerance)

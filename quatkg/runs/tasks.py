@@ -1,0 +1,54 @@
+"""Hands a config or a workdir to its task. Neither task imports the other's libraries."""
+
+import os
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from quatkg.errors import QuatkgError
+from quatkg.runs.config import load_config
+from quatkg.runs.workdir import Workdir
+
+
+def train(
+    config: ConfigDict | str,
+    data: Any = None,
+    *,
+    graph: Any = None,
+    workdir: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Trains a completion model, or factorizes series, as the config says.
+
+    Args:
+        config: From `load_config`, or a name for it to load.
+        data: In place of the config's. For completion, a graph or anything that `load_facts`
+            reads. For factorization, a long table as a path or DataFrame, or a list of arrays.
+        graph: For factorization, in place of `data.graph`: triples, as a path or DataFrame.
+        workdir: Where to save the run, and to resume it from. Without one, nothing is written.
+
+    Returns:
+        A `Completer` or a `Factorization`.
+    """
+    config = load_config(config) if isinstance(config, str) else config
+    folder = None if workdir is None else Workdir(workdir)
+    if "smoother" in config:
+        from quatkg.runs import factorization
+
+        return factorization.train(config, data, graph, folder)
+    if graph is not None:
+        raise QuatkgError("Only factorization takes a graph. Use a config such as `table`.")
+    from quatkg.runs import completion
+
+    return completion.train(config, data, folder)
+
+
+def load(workdir: str | os.PathLike[str]) -> Any:
+    """Opens a saved run as a `Completer` or a `Factorization`."""
+    folder = Workdir(workdir)
+    if folder.record()["task"] == "factorization":
+        from quatkg.runs import fit_files
+
+        return fit_files.load(folder)
+    from quatkg.runs import completion
+
+    return completion.load(folder)
