@@ -59,7 +59,7 @@ def add_indicators(panel: Panel, keep_empty: bool = False) -> Panel:
 
 
 def indicators(prices: pd.DataFrame) -> pd.DataFrame:
-    """82 indicators for one item's `PRICES`, in time order. No cell depends on a later row."""
+    """82 float32 indicators for one item's `PRICES`, in time order. None depends on a later row."""
     import ta
 
     known = prices.astype(float).reset_index(drop=True)
@@ -68,7 +68,7 @@ def indicators(prices: pd.DataFrame) -> pd.DataFrame:
         found = ta.add_all_ta_features(known, *PRICES).drop(columns=[*PRICES, *_LEFT_OUT])
     for name, rows in _WARM_UP.items():
         found.loc[: rows - 1, name] = np.nan
-    return found.replace([np.inf, -np.inf], np.nan).ffill()[: len(prices)]
+    return found.astype(np.float32).replace([np.inf, -np.inf], np.nan).ffill()[: len(prices)]
 
 
 def _cached(prices: pd.DataFrame, panel: Panel) -> dict[str, np.ndarray]:
@@ -88,8 +88,11 @@ def _cached(prices: pd.DataFrame, panel: Panel) -> dict[str, np.ndarray]:
         series = (prices[end - rows : end] for rows, end in zip(panel.lengths, ends, strict=True))
         workers = joblib.Parallel(-1 if len(ends) > 20 else 1, return_as="generator")
         parts = workers(map(joblib.delayed(indicators), series))
-        found = pd.concat(tqdm.tqdm(parts, total=len(ends), unit="item"))
+        names = list(indicators(prices[:1]))
+        found = np.empty((len(names), len(prices)), np.float32)
+        for end, part in zip(tqdm.tqdm(ends, unit="item"), parts, strict=True):
+            found[:, end - len(part) : end] = part.T
         with files.replacing(path, make_folder=True) as file:
-            np.savez(file, allow_pickle=False, **{str(name): found[name] for name in found})
+            np.savez(file, allow_pickle=False, **dict(zip(map(str, names), found, strict=True)))
     with files.reading(path, "Delete it, and it will be computed again"), np.load(path) as saved:
         return dict(saved)

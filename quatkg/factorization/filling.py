@@ -60,7 +60,7 @@ def from_smoother(
     blank, follows = np.isnan(values), positions(lengths) > 0
     unseen = (blank.sum(0, dtype=np.float32) / len(values)) ** 2
 
-    def blend(j: int) -> np.ndarray:
+    def blend(j: int) -> None:
         column, cells = values[j], np.flatnonzero(blank[j])
         line, precision = interpolate(column, lengths)
         steps = np.diff(column)
@@ -69,13 +69,12 @@ def from_smoother(
         # The factors know less of a row the more of it is blank, and nothing of an empty one.
         weight = 1 / (np.clip(noise[j], 0.03, 1) * (1 - unseen[cells]) + unseen[cells])
         column[cells] = (precision * line + weight * start[j]) / (precision + weight)
-        return cells
 
-    cells = thread_map(blend, range(len(values)))
+    thread_map(blend, range(len(values)))
     if len(values) <= smoother.MOST_FEATURES:
         dynamics = dynamics or smoother.learn(values, blank, follows)
         smoother.smooth(dynamics, values, blank, follows)
-    return [column[rows] for column, rows in zip(values, cells, strict=True)], dynamics
+    return list(map(np.compress, blank, values)), dynamics
 
 
 def choose_trust(

@@ -111,6 +111,7 @@ def fit(
                 " model.rank, or raise model.l2_weight."
             )
         report(count)
+    del data
     factors = Factors(*jax.device_get(state[: len(Factors._fields)]))
     factors = factors._replace(u=expand(layout.unpack(state.u)))
     return Fit(factors, losses, seconds, bool(state.converged))

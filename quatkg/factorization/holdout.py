@@ -50,5 +50,5 @@ class Holdout(NamedTuple):
         starts = np.cumsum(lengths) - lengths
         taken = np.diff(np.searchsorted(hidden, np.r_[starts, rows]))
         hidden = hidden[np.repeat(np.add.reduceat(observed, starts, dtype=int) - taken >= 2, taken)]
-        test = lots[hidden] < self.share
+        hidden, test = hidden.astype(np.int32), lots[hidden] < self.share
         return {"valid": hidden[~test], "test": hidden[test]}

@@ -107,36 +107,38 @@ def smooth(
     eight = blank
     for span in (1, 2, 4):
         eight = eight[:, span:] & eight[:, :-span]
-    long = np.convolve(np.r_[eight.any(0), False], np.ones(8))[: len(follows)] > 0
-    if long.mean() > 0.5:
-        _smooth(dynamics, x, blank, follows, _LONG_STEPS)
-    else:
-        _smooth(dynamics, x, blank, follows, _STEPS)
-        _smooth(dynamics, x, blank & long, follows, _LONG_STEPS)
+    long = np.convolve(np.r_[eight.any(0), False], np.ones(12))[2 : len(follows) + 2] > 0
+    _smooth(dynamics, x, blank, follows, long, _LONG_STEPS)
+    _smooth(dynamics, x, blank, follows, ~long, _STEPS)
 
 
 def _smooth(
-    dynamics: Dynamics, x: np.ndarray, blank: np.ndarray, follows: np.ndarray, steps: int
+    dynamics: Dynamics,
+    x: np.ndarray,
+    blank: np.ndarray,
+    follows: np.ndarray,
+    chosen: np.ndarray,
+    steps: int,
 ) -> None:
+    """Solves for the blanks in the `chosen` rows, window by window."""
     # A full row screens off all beyond it, so only rows with blanks and their neighbours count.
-    rows = np.flatnonzero(np.convolve(blank.any(0), np.ones(3))[1:-1])
+    rows = np.flatnonzero(np.convolve(blank.any(0) & chosen, np.ones(3))[1:-1])
     linked = _still_follows(follows, rows)
     width = min(_WINDOW, max(4 * _MARGIN, 1 << len(follows).bit_length()))
     inner = slice(_MARGIN, width - _MARGIN)
 
-    def solve(start: int) -> tuple[np.ndarray, np.ndarray]:
+    def solve(start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         places = np.arange(start - _MARGIN, start - _MARGIN + width)
-        real = (places >= 0) & (places < len(rows))
-        taken = rows.take(places, mode="clip")
-        unknown = blank.take(taken, 1) & real
+        real, taken = (places >= 0) & (places < len(rows)), rows.take(places, mode="clip")
+        unknown = blank.take(taken, 1) & (real & chosen[taken])
         chained = linked.take(places, mode="clip") & real
         solved = conditional_mean(dynamics, x.take(taken, 1), unknown, chained, steps)
-        feature, row = np.nonzero(unknown[:, inner])
-        return feature * x.shape[1] + taken[inner][row], np.asarray(solved)[:, inner][feature, row]
+        cells = np.flatnonzero(unknown[:, inner]).astype(np.int32)
+        return taken[inner], cells, np.asarray(solved)[:, inner].take(cells)
 
     # Nothing is written until every window has been read, so their order has no effect.
-    for cells, solved in thread_map(solve, range(0, len(rows), width - 2 * _MARGIN)):
-        x.put(cells, solved)
+    for taken, cells, solved in thread_map(solve, range(0, len(rows), width - 2 * _MARGIN)):
+        x[cells // len(taken), taken[cells % len(taken)]] = solved
 
 
 def _still_follows(follows: np.ndarray, rows: np.ndarray) -> np.ndarray:

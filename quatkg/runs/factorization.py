@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from ml_collections import ConfigDict
 
 from quatkg.data import downloads, links
@@ -33,6 +34,7 @@ def train(
     """Scores the method on a hold-out, and then continues the fit on every observed cell."""
     check_table_config(config)
     panel, triples = _load(config, data, graph)
+    pyarrow.default_memory_pool().release_unused()  # It would keep what the files' text took.
     with folder.locked() if folder else contextlib.nullcontext():
         if folder:
             fingerprint = _fingerprint(panel, triples)
