@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from quatkg.runs.completer import Completer
     from quatkg.runs.config import load_config
     from quatkg.runs.factorized import Factorization
-    from quatkg.runs.tasks import load, train
+    from quatkg.runs.tasks import load, refit, train, update
 
 __all__ = [
     "Completer",
@@ -24,9 +24,11 @@ __all__ = [
     "load",
     "load_config",
     "load_facts",
+    "refit",
     "synthetic_facts",
     "synthetic_stocks",
     "train",
+    "update",
 ]
 
 _MODULES = {
@@ -35,9 +37,11 @@ _MODULES = {
     "load": "runs.tasks",
     "load_config": "runs.config",
     "load_facts": "data.facts",
+    "refit": "runs.tasks",
     "synthetic_facts": "data.synthetic",
     "synthetic_stocks": "data.synthetic_stocks",
     "train": "runs.tasks",
+    "update": "runs.tasks",
 }
 
 

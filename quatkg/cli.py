@@ -10,6 +10,8 @@
   quatkg --config=demo_stocks                            factorize series with a graph
   quatkg --config=table --config.data.path=prices.csv --config.data.graph=links.csv --workdir=W
   quatkg impute --workdir=W --output=filled.csv
+  quatkg update --workdir=W --input=new_rows.csv --output=new_rows_filled.csv
+  quatkg refit --workdir=W --output=W2                   fit all its rows afresh
 
 In a clone, `python launch.py` is the same program.
 """
@@ -33,8 +35,10 @@ _COMMANDS = {
     "evaluate": ("workdir",),
     "predict": ("workdir", *_QUERY, "input", "output", "top", "evidence"),
     "impute": ("workdir", "output"),
+    "update": ("workdir", "input", "graph", "output"),
+    "refit": ("workdir", "output"),
 }
-_TASKS = {"predict": "completion", "impute": "factorization"}
+_ALSO_REQUIRED = {"update": ["input"], "refit": ["output"]}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -66,8 +70,10 @@ def _flags() -> flags.FlagValues:
         "relation": "predict: the relation.",
         "tail": "predict: the tail, to ask for the head.",
         "time": "predict: the time.",
-        "input": "predict: a file of head, relation, tail, time, with head or tail empty.",
-        "output": "predict, impute: a .csv, .csv.gz or .parquet file, in place of standard output.",
+        "input": "predict: a file of head, relation, tail, time, with head or tail empty."
+        " update: new rows, with the table's columns.",
+        "graph": "update: new links, as head, relation, tail.",
+        "output": "A .csv, .csv.gz or .parquet file in place of standard output. refit: a workdir.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
     flags.DEFINE_integer("top", 10, "predict: answers for each query.", flag_values=values)
@@ -91,9 +97,9 @@ def _dispatch(argv: Sequence[str]) -> None:
     stray += [] if command == "train" else rest
     if stray:
         raise QuatkgError(f"{command} does not take {stray[0]}. See quatkg --help.")
-    required = _COMMANDS[command][0]
-    if not options[required].value:
-        raise QuatkgError(f"{command} needs --{required}. See quatkg --help.")
+    for required in (_COMMANDS[command][0], *_ALSO_REQUIRED.get(command, ())):
+        if not options[required].value:
+            raise QuatkgError(f"{command} needs --{required}. See quatkg --help.")
 
     if command == "train":
         config = _override(configs.load_config(options.config), rest)
@@ -101,6 +107,8 @@ def _dispatch(argv: Sequence[str]) -> None:
         print(json.dumps(quatkg.train(config, workdir=workdir).metrics, indent=2))
     elif command == "evaluate":
         print(json.dumps(quatkg.load(options.workdir).metrics, indent=2))
+    elif command == "refit":
+        print(json.dumps(quatkg.refit(options.workdir, options.output).metrics, indent=2))
     else:
         _answer(command, options)
 
@@ -122,21 +130,22 @@ def _answer(command: str, options: flags.FlagValues) -> None:
     from quatkg.data import writing
     from quatkg.runs.workdir import Workdir
 
-    folder, task = Workdir(options.workdir), _TASKS[command]
+    folder = Workdir(options.workdir)
     output = pathlib.Path(options.output).expanduser() if options.output else None
-    source = pathlib.Path(options.input).expanduser().resolve() if options.input else None
-    if output and (folder.owns(output) or output.resolve() == source):
+    given = filter(None, (options.input, options.graph))
+    sources = [pathlib.Path(name).expanduser().resolve() for name in given]
+    if output and (folder.owns(output) or output.resolve() in sources):
         raise QuatkgError(
-            f"--output={output} would overwrite the queries or the run. Choose another."
+            f"--output={options.output} would overwrite the input or the run. Choose another."
         )
-    if (found := folder.record()["task"]) != task:
-        raise QuatkgError(f"{command} needs a {task} run, and {folder.path} holds a {found} run.")
-    run = quatkg.load(options.workdir)
-    if command == "impute":
-        table = run.impute()
+    folder.of_task("completion" if command == "predict" else "factorization", command)
+    if command == "update":
+        table = quatkg.update(folder.path, options.input, options.graph)
+    elif command == "impute":
+        table = quatkg.load(folder.path).panel.frame
     else:
         query = {name: options[name].value for name in _QUERY}
-        table = run.predict(options.input, **query, top=options.top)
+        table = quatkg.load(folder.path).predict(options.input, **query, top=options.top)
     if output:
         writing.write_table(table, output)
     else:

@@ -1,11 +1,12 @@
 """Writes that leave the old file or the new one, never a part, and reads that fail clearly."""
 
 import contextlib
+import json
 import os
 import pathlib
 import zipfile
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from quatkg.errors import QuatkgError
 
@@ -43,9 +44,22 @@ def write_text(path: pathlib.Path, text: str) -> None:
 
 
 @contextlib.contextmanager
-def reading(path: pathlib.Path, remedy: str) -> Iterator[pathlib.Path]:
+def reading(
+    path: pathlib.Path, remedy: str = "Restore it from a copy, or train in a new workdir"
+) -> Iterator[pathlib.Path]:
     """Reports a missing or damaged file as a `QuatkgError`."""
     try:
         yield path
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise QuatkgError(f"Could not read {path}: {error}. {remedy}.") from error
+
+
+def write_json(path: pathlib.Path, value: Any) -> None:
+    """Writes a value as JSON, all or nothing."""
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: pathlib.Path) -> Any:
+    """The value in a JSON file."""
+    with reading(path):
+        return json.loads(path.read_bytes())

@@ -66,7 +66,7 @@ def test_altering_held_out_values_alters_no_prediction():
         rows = holdout.draw(j, 6, ~np.isnan(panel.column(j)), panel.lengths)["test"]
         altered.loc[panel.order[rows], name] *= -50
     a, b = (Imputation(config(), load_panel(table), None, holdout) for table in (TABLE, altered))
-    np.testing.assert_equal(vars(a.learnt), vars(b.learnt))
+    np.testing.assert_equal(a.learnt, b.learnt)
     np.testing.assert_equal(a._fills, b._fills)
     assert b.score()["test"]["rmse"] > 3 * a.score()["test"]["rmse"]
 
@@ -145,7 +145,7 @@ def test_unrelated_random_walks_are_filled_as_well_as_by_interpolation():
 def test_a_table_too_wide_for_the_autoregression_is_still_filled(monkeypatch):
     monkeypatch.setattr(smoother, "MOST_FEATURES", 5)
     run = quatkg.train(config(), TABLE)
-    assert run.learnt.dynamics is None
+    assert run.learnt.moments is None
     assert run.metrics["test"]["rmse"] < run.metrics["test_interpolation"]["rmse"]
 
 

@@ -78,6 +78,10 @@ A = np.array([[0.9, 0.2, 0.0], [0.0, 0.7, 0.0], [0.3, 0.0, 0.5]])
 SIGMA = np.array([[0.1, 0.06, 0.0], [0.06, 0.2, 0.05], [0.0, 0.05, 0.3]])
 
 
+def estimate(x, follows):
+    return smoother.estimate(smoother.moments(x, follows))
+
+
 def autoregression(rows):
     x = np.random.default_rng(0).multivariate_normal(np.zeros(3), SIGMA, rows)
     for t in range(1, rows):
@@ -88,7 +92,7 @@ def autoregression(rows):
 def test_the_autoregression_is_recovered_without_crossing_items():
     x = autoregression(30_000).reshape(3, -1, 3)
     x = x[:, np.random.default_rng(1).permutation(x.shape[1])].reshape(3, -1)
-    now, before = smoother.estimate(x, np.arange(30_000) % 3 > 0)
+    now, before = estimate(x, np.arange(30_000) % 3 > 0)
     np.testing.assert_allclose(-np.linalg.solve(now, before), A, atol=0.02)
     np.testing.assert_allclose(np.linalg.inv(now.T @ now), SIGMA, atol=0.01)
 
@@ -96,7 +100,7 @@ def test_the_autoregression_is_recovered_without_crossing_items():
 def test_the_smoother_gives_the_conditional_mean_of_the_dense_gaussian():
     lengths, x = np.array([12, 1, 7]), autoregression(20)
     follows, blank = positions(lengths) > 0, np.random.default_rng(2).random(x.shape) < 0.4
-    dynamics = smoother.estimate(autoregression(1000), np.ones(1000, bool))
+    dynamics = estimate(autoregression(1000), np.ones(1000, bool))
     whitened = np.kron(dynamics.now, np.eye(20)) + np.kron(dynamics.before, np.eye(20, k=-1))
     whitened, b = whitened[np.tile(follows, 3)], blank.ravel()
     precision, anchor = whitened.T @ whitened, np.tile(1.1 - follows, 3)[b]
@@ -113,7 +117,7 @@ def test_windows_give_what_one_solve_gives(monkeypatch):
     monkeypatch.setattr(smoother, "_STEPS", 200)
     x, follows = autoregression(9000), np.arange(9000) % 700 > 0
     blank = np.random.default_rng(3).random(x.shape) < 0.2
-    dynamics, x = smoother.estimate(x, follows), np.where(blank, 0, x)
+    dynamics, x = estimate(x, follows), np.where(blank, 0, x)
     expected = smoother.conditional_mean(dynamics, x, blank, follows, 200)
     smoother.smooth(dynamics, x, blank, follows)
     np.testing.assert_allclose(x, expected, atol=1e-4)
@@ -124,7 +128,7 @@ def test_a_long_gap_among_scattered_blanks_gets_the_steps_that_it_needs():
     blank, follows = np.random.default_rng(3).random(line.shape) < 0.1, np.arange(1000) > 0
     blank[0, 900:940], blank[0, [0, -1]] = True, False
     x = np.where(blank, 0, line)
-    smoother.smooth(smoother.estimate(line, follows), x, blank, follows)
+    smoother.smooth(estimate(line, follows), x, blank, follows)
     np.testing.assert_allclose(x, line, atol=0.02)
 
 

@@ -124,7 +124,7 @@ def test_the_packed_solver_agrees_with_a_loop_over_items(settings):
 def test_padding_changes_nothing():
     values = planted(LENGTHS)[1]
     none, much = (list(sweeps(DEFAULT, values, links(False), 9, n))[-1] for n in (1, 100))
-    for a, b in zip(none, much, strict=True):
+    for a, b in zip(jax.tree.leaves(none), jax.tree.leaves(much), strict=True):
         np.testing.assert_allclose(np.abs(a), np.abs(b), rtol=1e-3, atol=1e-3)
 
 

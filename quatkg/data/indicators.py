@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import logging
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -36,10 +37,10 @@ _LEAST_ROWS = 30  # `ta` fails on a shorter series.
 _log = logging.getLogger(__name__)
 
 
-def add_indicators(panel: Panel, keep_empty: bool = False) -> Panel:
+def add_indicators(panel: Panel, names: Sequence[str] = ()) -> Panel:
     """The panel with each item's `indicators` as further features. They are cached.
 
-    Unless `keep_empty`, an indicator is left out if no series is long enough for it.
+    `names` chooses among them. By default, all are added that some series is long enough for.
     """
     by_name = {str(name).lower(): j for j, name in enumerate(panel.features)}
     if missing := [name for name in PRICES if name not in by_name]:
@@ -52,10 +53,20 @@ def add_indicators(panel: Panel, keep_empty: bool = False) -> Panel:
         raise QuatkgError(
             f"The table already has the indicator {min(clashes)}. Set data.indicators=False."
         )
-    names = [name for name, column in found.items() if keep_empty or not np.isnan(column).all()]
+    names = list(names) or [name for name, column in found.items() if not np.isnan(column).all()]
     added = pd.DataFrame({name: found.pop(name)[panel.place] for name in names}, copy=False)
     frame = pd.concat([panel.frame, added.set_axis(panel.frame.index)], axis=1)
-    return dataclasses.replace(panel, frame=frame, features=panel.features + names)
+    schema = dataclasses.replace(
+        panel.schema, columns=panel.schema.columns + names, features=panel.schema.features + names
+    )
+    return dataclasses.replace(
+        panel, frame=frame, schema=schema, features=[*panel.features, *names]
+    )
+
+
+def is_indicator(name: str) -> bool:
+    """Whether a feature is named as `ta` names its own."""
+    return name.startswith(("volume_", "volatility_", "trend_", "momentum_", "others_"))
 
 
 def indicators(prices: pd.DataFrame) -> pd.DataFrame:

@@ -22,8 +22,8 @@ class ItemLinks:
     """The triples whose tail is an item.
 
     Attributes:
-        entities: Labels by id, sorted.
-        relations: Labels by id, sorted.
+        entities: Labels by id.
+        relations: Labels by id.
         triples: Distinct rows of entity, relation and item.
     """
 
@@ -44,29 +44,37 @@ def load_triples(source: Source) -> pd.DataFrame:
 
 def link(triples: pd.DataFrame, items: Sequence[str], rank: int) -> ItemLinks:
     """Numbers the triples that end in an item. Raises `QuatkgError` if none does."""
-    tails = _ids(triples["tail"], items)
-    if (tails < 0).all():
+    if (links := extend(triples, items, rank, None)) is None:
         raise _no_match(triples, items)
-    heads, entities = pd.factorize(triples["head"][tails >= 0], sort=True)
-    kinds, relations = pd.factorize(triples["relation"][tails >= 0], sort=True)
-    if len(relations) * max(len(heads), len(items) * max(rank, 16)) > _MOST_CELLS:
+    return links
+
+
+def extend(
+    triples: pd.DataFrame,
+    items: Sequence[str],
+    rank: int,
+    known: ItemLinks | None,
+    new_entities: bool = True,
+    new_relations: bool = True,
+) -> ItemLinks | None:
+    """Numbers the links, if any, keeping the `known` ids. Other labels follow, or are left out."""
+    triples = triples[triples["tail"].isin(items)]
+    entities, relations = (known.entities, known.relations) if known else ([], [])
+    if new_entities:
+        entities = entities + sorted(set(triples["head"]) - set(entities))
+    if new_relations:
+        relations = relations + sorted(set(triples["relation"]) - set(relations))
+    if len(relations) * max(len(triples), len(items) * max(rank, 16)) > _MOST_CELLS:
         raise QuatkgError(
             f"{len(relations):,} relations are too many for {len(items):,} items and"
-            f" {len(heads):,} links. Merge or remove the rare relations."
+            f" {len(triples):,} links. Merge or remove the rare relations."
         )
-    ids = np.stack([heads, kinds, tails[tails >= 0]], axis=1)
-    return ItemLinks(entities.tolist(), relations.tolist(), ids)
-
-
-def relink(
-    triples: pd.DataFrame, items: Sequence[str], known: ItemLinks, same_entities: bool
-) -> ItemLinks:
-    """Other items' links, less those whose relation, or if asked whose entity, is not `known`."""
-    heads = triples["head"][triples["tail"].isin(items)]
-    entities = known.entities if same_entities else sorted(heads.unique())
-    labels = zip((entities, known.relations, items), triples, strict=True)
-    ids = np.stack([_ids(triples[role], names) for names, role in labels], axis=1)
-    return ItemLinks(entities, known.relations, ids[(ids >= 0).all(1)])
+    labels = zip((entities, relations, items), triples.items(), strict=True)
+    ids = np.stack(
+        [pd.Index(names).get_indexer(pd.Index(cells)) for names, (_, cells) in labels], 1
+    )
+    ids = ids[(ids >= 0).all(1)]
+    return ItemLinks(entities, relations, ids) if len(ids) else None
 
 
 def summary(triples: pd.DataFrame, items: Sequence[str]) -> dict[str, int]:
@@ -78,10 +86,6 @@ def summary(triples: pd.DataFrame, items: Sequence[str]) -> dict[str, int]:
         "items_without_links": len(items) - linked,
         "tails_not_in_table": len(tails) - linked,
     }
-
-
-def _ids(column: pd.Series, labels: Sequence[str]) -> np.ndarray:
-    return pd.Index(labels).get_indexer(pd.Index(column))
 
 
 def _no_match(triples: pd.DataFrame, items: Sequence[str]) -> QuatkgError:

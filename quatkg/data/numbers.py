@@ -45,7 +45,7 @@ def read_numbers(table: Table, names: Mapping[int, str], required: bool) -> dict
         _require_finite(table, names[p], column)
         if not required and (column.isna().all() or _holds_codes(table.cells[p], column)):
             del found[p]
-    return dict(sorted(found.items()))
+    return found
 
 
 def holds_labels(column: pd.Series) -> bool:

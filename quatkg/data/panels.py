@@ -4,7 +4,8 @@ import dataclasses
 import hashlib
 import logging
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,29 @@ from quatkg.errors import QuatkgError
 
 PanelSource = Source | Sequence[np.ndarray] | np.ndarray
 
-_ROW_NUMBERS = ("", "Unnamed: 0")  # What R and pandas call the column that they add.
+ROW_NUMBERS = ("", "Unnamed: 0")  # What R and pandas call the column that they add.
 _log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """How a table was read, so that more rows can be read the same way.
+
+    Attributes:
+        columns: All the names.
+        item_column: "" if the table is one series.
+        time_column: Its name.
+        features: The names of the columns that are modelled.
+        day_first: How the table writes dates such as 03/04/2014, if it has any.
+        from_arrays: Whether the table was made from an array for each item.
+    """
+
+    columns: list[str]
+    item_column: str
+    time_column: str
+    features: list[str]
+    day_first: bool | None
+    from_arrays: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,27 +49,56 @@ class Panel:
 
     Attributes:
         frame: The rows and columns as they came, with the features as numbers.
-        features: The names of the columns that are modelled.
-        items: Labels by id, sorted.
+        schema: How it was read.
+        features: The features' labels in `frame`.
+        items: Labels by id.
         lengths: Each item's number of distinct rows.
         times: The time of each distinct row, by item and then by time.
         order: Where each of those lies in `frame`.
         place: Where each row of `frame` lies among those.
-        from_arrays: Whether `frame` was made from an array for each item.
     """
 
     frame: pd.DataFrame
+    schema: Schema
     features: list[Hashable]
     items: list[str]
     lengths: np.ndarray
     times: np.ndarray
     order: np.ndarray
     place: np.ndarray
-    from_arrays: bool = False
 
     def column(self, feature: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """A new float64 array of one feature, by item and then by time. NaN is a blank."""
-        return self.frame[self.features[feature]].to_numpy(np.float64)[self.order[rows]]
+        cells = self.frame[self.features[feature]].array[self.order[rows]]
+        return cells.to_numpy(np.float64, na_value=np.nan)
+
+    def values(self) -> np.ndarray:
+        """Every feature's `column`."""
+        return np.stack([self.column(j) for j in range(len(self.features))])
+
+    def filled(self, values: Callable[[int, np.ndarray], np.ndarray]) -> "Panel":
+        """The panel with each blank taken from `values`, a function of the feature and the rows."""
+        frame = self.frame.copy(deep=False)
+        for j, name in enumerate(self.features):
+            if (empty := frame[name].isna().to_numpy()).any():
+                kind = np.float32 if frame[name].dtype == np.float32 else np.float64
+                column = frame[name].to_numpy(kind, copy=True, na_value=np.nan)
+                column[empty] = values(j, self.place[empty])
+                frame[name] = pd.Series(column, frame.index, copy=False)
+        return dataclasses.replace(self, frame=frame)
+
+    def emptied(self, rows: Callable[[int], np.ndarray]) -> "Panel":
+        """The panel with blanks in the rows that `rows`, a function of the feature, marks."""
+        frame = self.frame.copy(deep=False)
+        for j, name in enumerate(self.features):
+            frame[name] = frame[name].mask(rows(j)[self.place])
+        return dataclasses.replace(self, frame=frame)
+
+    def as_given(self) -> Any:
+        """A copy of the table, or the list of arrays."""
+        if not self.schema.from_arrays:
+            return self.frame.copy()
+        return np.split(self.values().T, np.cumsum(self.lengths)[:-1])
 
     def blank(self) -> np.ndarray:
         """For each feature, a bit for each distinct row that is set where the cell is blank."""
@@ -74,7 +125,7 @@ def load_panel(
     time_column: str = "",
     features: Sequence[str] = (),
     date_format: str = "",
-    allow_empty: bool = False,
+    like: Schema | None = None,
 ) -> Panel:
     """Reads series.
 
@@ -84,9 +135,11 @@ def load_panel(
         time_column: See `item_column`.
         features: The columns to model. By default, the numeric ones.
         date_format: A `strftime` format, for dates that are ambiguous without one.
-        allow_empty: Whether one of the `features` may have no values at all.
+        like: An earlier table, whose columns and dates this one follows. A feature may be empty.
     """
     from_arrays = False
+    if like:
+        item_column, time_column, features = like.item_column, like.time_column, like.features
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         source, item_column, time_column, from_arrays = _from_arrays(source), "item", "time", True
     table = read_table(source, lambda row: panel_columns.is_header(row, time_column), typed=True)
@@ -94,14 +147,14 @@ def load_panel(
     header = _header(table)
     item = panel_columns.named(table, item_column, "data.item_column") if item_column else None
     wanted = [panel_columns.named(table, name, "data.features") for name in features]
-    others = [p for p, name in header.items() if name not in _ROW_NUMBERS and p != time]
-    if not item_column:
+    others = [p for p, name in header.items() if name not in ROW_NUMBERS and p != time]
+    if not item_column and not like:
         item = panel_columns.item_position(table, time, others)
     if item == time or {item, time} & set(wanted):
         raise QuatkgError("The item, the time and the features must be different columns.")
     names = {p: header[p] for p in wanted or others if p != item}
     numbers = read_numbers(table, names, required=bool(wanted))
-    if not allow_empty and (empty := [names[p] for p in wanted if numbers[p].isna().all()]):
+    if not like and (empty := [names[p] for p in wanted if numbers[p].isna().all()]):
         raise QuatkgError(f"{table.name}: {empty[0]} has no values. Remove it from data.features.")
     if not numbers:
         raise QuatkgError(
@@ -111,15 +164,17 @@ def load_panel(
     if passed := [name for p, name in header.items() if p not in (*numbers, item, time)]:
         _log.info("Passed through, not modelled: %s.", ", ".join(passed))
 
+    numbers = {p: numbers[p] for p in names if p in numbers}
     frame, labels = _frame(table, header, numbers)
     ids, items = (
         _ids(table, item, "item") if item is not None else (np.zeros(len(frame), int), [""])
     )
-    times = _times(table, time, date_format)
+    times, day_first = _times(table, time, date_format, like.day_first if like else None)
     order, place = _sort(table, ids, times, numbers, ignored=(item, time))
-    return Panel(
-        frame, labels, items, np.bincount(ids[order]), times[order], order, place, from_arrays
-    )
+    keys = "" if item is None else header[item], header[time]
+    features = [header[p] for p in numbers]
+    schema = Schema(list(header.values()), *keys, features, day_first, from_arrays)
+    return Panel(frame, schema, labels, items, np.bincount(ids[order]), times[order], order, place)
 
 
 def _from_arrays(source: Sequence[np.ndarray] | np.ndarray) -> pd.DataFrame:
@@ -180,12 +235,15 @@ def _ids(table: Table, position: int, role: str) -> tuple[np.ndarray, list[str]]
     return ids, texts
 
 
-def _times(table: Table, position: int, date_format: str) -> np.ndarray:
+def _times(
+    table: Table, position: int, date_format: str, day_first: bool | None
+) -> tuple[np.ndarray, bool | None]:
     ids, texts = _ids(table, position, "time")
     if is_number(table.cells[position]) and not date_format:
-        return table.cells[position].to_numpy()
+        return table.cells[position].to_numpy(), None
     try:
-        return parse_times(texts, date_format)[0][ids]
+        times, day_first = parse_times(texts, date_format, day_first)
+        return times[ids], day_first
     except TimeError as error:
         raise table.error_at(ids == texts.index(error.text), str(error)) from None
 
@@ -204,7 +262,7 @@ def _sort(
     repeats = np.flatnonzero(order[place] != np.arange(len(keys)))
     firsts = order[place[repeats]]
     for p, name in enumerate(table.header or [] if len(repeats) else []):
-        if p in ignored or name in _ROW_NUMBERS:
+        if p in ignored or name in ROW_NUMBERS:
             continue
         a, b = (numbers.get(p, table.cells[p]).iloc[rows].tolist() for rows in (firsts, repeats))
         if (differ := pd.Series(a).compare(pd.Series(b)).index).size:

@@ -87,13 +87,15 @@ def make_timeline(
     return Timeline(chosen, bins.tolist(), date_format, day_first), steps
 
 
-def parse_times(texts: Sequence[str], date_format: str = "") -> tuple[np.ndarray, bool | None]:
+def parse_times(
+    texts: Sequence[str], date_format: str = "", day_first: bool | None = None
+) -> tuple[np.ndarray, bool | None]:
     """Distinct written times as dates or as plain numbers, and the order of day and month."""
     numbers = sum(bool(_NUMBER.fullmatch(text)) for text in texts)
     compact = all(_COMPACT_DATE.fullmatch(text) for text in texts)
     if 2 * numbers > len(texts) and not compact and not date_format:
         return _numbers(texts), None
-    return _dates(texts, date_format, None)
+    return _dates(texts, date_format, day_first)
 
 
 def looks_like_time(text: str) -> bool:

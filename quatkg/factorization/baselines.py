@@ -51,7 +51,7 @@ def parafac2_step(
         return h, v, jax.vmap(updates.update_s, axes)(shared, v, ones, 0.0)
 
     h, v, s = jax.lax.fori_loop(0, _CP_SWEEPS, cp_sweep, (state.h, state.v, state.s))
-    misfit = solver.feature_misfit(with_u(h), squares, s, v)
+    misfit = solver.feature_misfit(with_u(h), squares.sum(0), s, v)
     noise = misfit / jnp.maximum(data.observed.sum(0), 1)
     new = state._replace(u=(q @ h[None]).mT[data.item] @ z, s=s, v=v, h=h, noise=noise)
     return solver.judge(settings, new, misfit.sum(), squares.sum()), misfit.sum()
@@ -76,5 +76,7 @@ METHODS = {
     "kg-ctf-rm": _kg_ctf(relational_weight=0.0, momentum=0.0),
     "ctf-als": _kg_ctf(relational_weight=0.0, momentum=0.0),
     "atom": Method(solver.step, {"momentum": 0.0}, coupled=False),
+    "dash": _kg_ctf(uniqueness_weight=0.0, momentum=0.0)._replace(coupled=False),
     "parafac2-als": Method(parafac2_step, {"smoothness_weight": 0.0}, coupled=False),
 }
+STREAMING = [name for name, method in METHODS.items() if method.step is solver.step]

@@ -22,8 +22,9 @@ def by_strength(factors: Factors, lengths: Int[np.ndarray, " items"]) -> Int[np.
 
 def canonical(factors: Factors, order: Int[np.ndarray, " rank"]) -> Factors:
     """The same model, with its components in `order` and the largest loading of each positive."""
-    u, q, s, v, h, m, r, noise = factors
+    u, q, s, v, h, m, r = factors[:7]
     sign = np.where(v[np.abs(v).argmax(0), np.arange(len(order))] < 0, -1, 1).astype(v.dtype)
     m, r = (None if part is None else part[..., order] for part in (m, r))
     u, q, v, h = u * sign[:, None], q * sign[:, None], v * sign, h * sign
-    return Factors(u[order], q[:, order], s[:, order], v[:, order], h[:, order], m, r, noise)
+    q, s, v, h = (part[:, order] for part in (q, s, v, h))
+    return factors._replace(u=u[order], q=q, s=s, v=v, h=h, m=m, r=r)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from quatkg.factorization import linalg, updates
-from quatkg.factorization.packing import positions
+from quatkg.factorization.packing import bucket, positions
 from quatkg.factorization.updates import GraphSums, GraphWeights
 
 _BLOCK = 16
@@ -66,6 +66,15 @@ def pack_links(
             block[: basis.shape[1], used] = basis.T @ rows[:, used]
     size = np.zeros((entities, 0), np.float32)
     return Links(*jax.device_put((packed, item.astype(np.int32), ids, inverse, size)))
+
+
+def bucket_links(links: Links) -> Links:
+    """The same links with empty blocks and rows added, so that their shape is one of a few."""
+    g, item, entity = jax.device_get(links[:3])
+    more = [(0, bucket(size) - size) for size in g.shape[:2]]
+    padded = np.pad(g, [*more, (0, 0)]), np.pad(item, more[:1], mode="edge")
+    g, item, entity = jax.device_put((*padded, None if entity is None else np.pad(entity, more)))
+    return links._replace(g=g, item=item, entity=entity)
 
 
 def entity_shape(links: Links, rank: int) -> tuple[int, ...]:

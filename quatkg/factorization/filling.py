@@ -26,8 +26,7 @@ def from_factors(
     fills: Fills = []
     for start in range(0, len(values), _FEATURES_AT_ONCE):
         part = slice(start, start + _FEATURES_AT_ONCE)
-        pairs = zip(factors.v[part] @ us, values[part], strict=True)
-        fills += [model.compress(np.isnan(column)) for model, column in pairs]
+        fills += map(np.compress, np.isnan(values[part]), factors.v[part] @ us)
     return fills
 
 
@@ -43,8 +42,8 @@ def from_smoother(
     lengths: Int[np.ndarray, " items"],
     start: Fills,
     noise: Float[np.ndarray, " features"],
-    dynamics: smoother.Dynamics | None = None,
-) -> tuple[Fills, smoother.Dynamics | None]:
+    moments: smoother.Moments | None = None,
+) -> tuple[Fills, smoother.Moments | None]:
     """Blends the factors' fills with interpolation's, and smooths. It writes them into `values`.
 
     Args:
@@ -52,10 +51,10 @@ def from_smoother(
         lengths: Each item's rows.
         start: What `from_factors` gave.
         noise: The factors' residual variances.
-        dynamics: The autoregression. By default it is learnt from this panel.
+        moments: Those of the autoregression. By default they are learnt from this panel.
 
     Returns:
-        The fills and the autoregression. A panel that is too wide has the blend, and None.
+        The fills and the moments. A panel that is too wide has the blend, and None.
     """
     blank, follows = np.isnan(values), positions(lengths) > 0
     unseen = (blank.sum(0, dtype=np.float32) / len(values)) ** 2
@@ -72,9 +71,14 @@ def from_smoother(
 
     thread_map(blend, range(len(values)))
     if len(values) <= smoother.MOST_FEATURES:
-        dynamics = dynamics or smoother.learn(values, blank, follows)
-        smoother.smooth(dynamics, values, blank, follows)
-    return list(map(np.compress, blank, values)), dynamics
+        moments = moments or smoother.learn(values, blank, follows)
+        smoother.smooth(smoother.estimate(moments), values, blank, follows)
+    return list(map(np.compress, blank, values)), moments
+
+
+def trusted(smoothed: Fills, line: Fills, trust: float) -> Fills:
+    """The fills that lie a share `trust` of the way from interpolation's to the smoother's."""
+    return [b + trust * (a - b) for a, b in zip(smoothed, line, strict=True)]
 
 
 def choose_trust(

@@ -15,7 +15,7 @@ from quatkg.factorization.baselines import Step
 from quatkg.factorization.compression import Compression
 from quatkg.factorization.coupling import Links
 from quatkg.factorization.packing import Blocks, Layout, series_sums
-from quatkg.factorization.solver import Settings, State
+from quatkg.factorization.solver import Settings, State, Sums
 
 _SCAN = 10
 
@@ -31,6 +31,7 @@ class Factors(NamedTuple):
     m: Float[np.ndarray, "*rows rank"] | None
     r: Float[np.ndarray, "relations rank"] | None
     noise: Float[np.ndarray, " features"]
+    sums: Sums
 
 
 class Fit(NamedTuple):
@@ -91,7 +92,9 @@ def fit(
     if start is not None:
         kept = {name: getattr(start, name) for name in ("v", "h", "noise")}
         if links:
-            kept |= {"r": start.r} | ({} if links.entity is None else {"m": start.m})
+            kept["r"] = start.r
+        if links and links.entity is not None and start.m is not None:
+            kept["m"] = start.m[: len(links.size)]
         if continued:
             kept = start._asdict() | {"u": layout.pack(start.u, 0.0)}
         state = state._replace(**jax.device_put(kept, may_alias=False))

@@ -42,8 +42,13 @@ class Layout:
     """Groups, blocks in a group, and rows in a block."""
 
     @classmethod
-    def of(cls, lengths: np.ndarray, features: int, length: int | None = None) -> "Layout":
-        """The cheapest layout for items of these lengths, or the one with blocks of `length`."""
+    def of(
+        cls, lengths: np.ndarray, features: int, length: int | None = None, bucketed: bool = False
+    ) -> "Layout":
+        """The cheapest layout for items of these lengths, or the one with blocks of `length`.
+
+        If `bucketed`, its shape is one of a few, at the price of more padding.
+        """
         lengths = np.asarray(lengths)
         if length is None:
             sizes, counts = np.unique(lengths, return_counts=True)
@@ -51,6 +56,9 @@ class Layout:
             blocks = -(-sizes[None, :] // options[:, None]) @ counts
             length = int(options[np.argmin(blocks * (options + _BLOCK_COST))])
         blocks = int((-(-lengths // length)).sum())
+        if bucketed:
+            length = bucket(length)
+            blocks = bucket(int((-(-lengths // length)).sum()))
         groups = min(-(-blocks * length * max(features, 32) // _GROUP_CELLS), blocks)
         group = -(-blocks // groups)
         return cls(lengths, (-(-blocks // group), group, length))
@@ -85,9 +93,23 @@ class Layout:
     def blocks(self, values: Float[np.ndarray, "features rows"]) -> Blocks:
         """Packs a panel in which NaN is a blank."""
         item, first, _ = (part.reshape(self.shape[:2]).astype(np.int32) for part in self.spans())
-        observed = np.stack([series_sums(~np.isnan(row), self.lengths) for row in values], axis=1)
+        observed = self.lengths[:, None] - blank_counts(values, self.lengths).T
         counts = (np.asarray(count, values.dtype) for count in (self.lengths, observed))
         return Blocks(self.pack(values, np.nan), *jax.device_put((item, first, *counts)))
+
+
+def bucket(size: int) -> int:
+    """The least of 1, 2, 3, 4, 6, 8, 12, 16, 24, ... that is `size` or more."""
+    step = 1 << max((size - 1).bit_length() - 2, 0)
+    return -(-size // step) * step
+
+
+def blank_counts(
+    values: Float[np.ndarray, "features rows"], lengths: Int[np.ndarray, " items"]
+) -> Int[np.ndarray, "features items"]:
+    """The blanks in each series."""
+    bounds = np.r_[0, np.cumsum(lengths)]
+    return np.diff([np.flatnonzero(np.isnan(row)).searchsorted(bounds) for row in values])
 
 
 def series_sums(column: np.ndarray, lengths: np.ndarray) -> np.ndarray:

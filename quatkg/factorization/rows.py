@@ -17,13 +17,13 @@ def sweep_rows(
     from_x: Float[Array, "items features rank"],
     from_u: Float[Array, "items rank rank"],
     offset: PackedU | None = None,
-) -> tuple[PackedU, SeriesSums, Float[Array, " features"]]:
+) -> tuple[PackedU, SeriesSums, Float[Array, "items features"]]:
     """Fills X's blanks from U (V S)ᵀ, and replaces U by X `from_x` + U `from_u` + `offset`.
 
     Padding needs no mask: its U starts at zero, so it is filled with zeros and stays zero.
 
     Returns:
-        The new U, each item's sums of it and the filled X, and each feature's Σx².
+        The new U, and each item's sums of it and the filled X, and Σx² for each feature.
     """
 
     def group(u: PackedU, part: tuple) -> tuple[PackedU, tuple]:
@@ -43,7 +43,7 @@ def sweep_rows(
         part = part.reshape(-1, *part.shape[2:])
         return jax.ops.segment_sum(part, data.item.ravel(), len(data.rows), True)
 
-    return u, jax.tree.map(by_item, sums), squares.sum((0, 1))
+    return u, jax.tree.map(by_item, sums), by_item(squares)
 
 
 def roughness(data: Blocks, u: PackedU) -> Float[Array, ""]:

@@ -28,25 +28,35 @@ class Dynamics(NamedTuple):
     before: Float[np.ndarray, "features features"]
 
 
-def estimate(x: Float[np.ndarray, "features rows"], follows: Bool[np.ndarray, " rows"]) -> Dynamics:
-    """Least squares on the rows that follow another of their item. `x` has no blanks.
+class Moments(NamedTuple):
+    """The sum of the outer products of (x_t, x_{t−1}), and the number of such pairs."""
 
-    The fewer the rows for each feature, the nearer A and Σ are held to their diagonals.
-    """
-    features, count = len(x), max(follows[1:].sum(), 1)
-    moments, eye = np.zeros((2 * features, 2 * features)), np.eye(features)
+    products: Float[np.ndarray, "twice_features twice_features"]
+    pairs: float
+
+
+def moments(x: Float[np.ndarray, "features rows"], follows: Bool[np.ndarray, " rows"]) -> Moments:
+    """Sums over the rows that follow another of their item. `x` has no blanks."""
+    products = np.zeros((2 * len(x), 2 * len(x)))
     for start in range(0, len(follows) - 1, _WINDOW):
         rows = slice(start, start + _WINDOW + 1)
         pairs = np.concatenate([x[:, rows][:, 1:], x[:, rows][:, :-1]], dtype=np.float64)
         pairs *= follows[rows][1:]
-        moments += pairs @ pairs.T / count
-    cross, earlier = moments[features:, :features], moments[features:, features:]
+        products += pairs @ pairs.T
+    return Moments(products, float(follows[1:].sum()))
+
+
+def estimate(sums: Moments) -> Dynamics:
+    """Least squares. The fewer the pairs for each feature, the more diagonal A and Σ are held."""
+    features, count = len(sums.products) // 2, max(sums.pairs, 1)
+    means, eye = sums.products / count, np.eye(features)
+    cross, earlier = means[features:, :features], means[features:, features:]
     scarcity = features / count
     own = np.diag(np.clip(cross.diagonal() / (earlier.diagonal() + 1e-9), -1, 1))
     ridge = 1e-4 + scarcity
     a = np.linalg.solve(earlier + ridge * eye, cross + ridge * own).T
     residual = np.concatenate([eye, -a], axis=1)
-    sigma = residual @ moments @ residual.T
+    sigma = residual @ means @ residual.T
     sigma += np.diag((1e-3 + scarcity) * sigma.diagonal() + 1e-4 + 1 / count**2)
     whitened = np.linalg.solve(np.linalg.cholesky(sigma), residual).astype(np.float32)
     return Dynamics(whitened[:, :features], whitened[:, features:])
@@ -88,13 +98,13 @@ def learn(
     x: Float[np.ndarray, "features rows"],
     blank: Bool[np.ndarray, "features rows"],
     follows: Bool[np.ndarray, " rows"],
-) -> Dynamics:
-    """Estimates the autoregression on a sample of rows, smooths those, and estimates it again."""
+) -> Moments:
+    """Estimates the autoregression on a sample of rows, smooths those, and gives their moments."""
     stride = max(-(-len(follows) // (_SAMPLE_STRETCH * _SAMPLE_STRETCHES)), 1)
     rows = np.flatnonzero(np.arange(len(follows)) // _SAMPLE_STRETCH % stride == 0)
     x, blank, follows = x.take(rows, 1), blank.take(rows, 1), _still_follows(follows, rows)
-    smooth(estimate(x, follows), x, blank, follows)
-    return estimate(x, follows)
+    smooth(estimate(moments(x, follows)), x, blank, follows)
+    return moments(x, follows)
 
 
 def smooth(

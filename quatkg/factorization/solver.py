@@ -13,7 +13,7 @@ from quatkg.factorization.packing import Blocks
 from quatkg.factorization.rows import PackedU, roughness, sweep_rows
 from quatkg.factorization.updates import SeriesSums
 
-_PLAIN_SWEEPS = 5
+PLAIN_SWEEPS = 5
 _SAFE_MOMENTUM = 0.5
 _ROUNDING = 2e-6  # Of the loss, as a share of the data's weighted sum of squares.
 
@@ -63,6 +63,26 @@ class Settings:
         return 1 / floored if self.feature_weights else jnp.ones_like(noise)
 
 
+class Sums(NamedTuple):
+    """All that the other factors need of each item's rows, once their U and Q are fixed.
+
+    Attributes:
+        uu: UᵀU, with what shrinkage adds.
+        xu: XᵀU, with X's blanks filled.
+        squares: Σx² for each feature.
+        observed: The cells that are not blank.
+        qu: QᵀU.
+        norms: n, where QᵀQ = n I.
+    """
+
+    uu: Float[Array, "items rank rank"]
+    xu: Float[Array, "items features rank"]
+    squares: Float[Array, "items features"]
+    observed: Float[Array, "items features"]
+    qu: Float[Array, "items rank rank"]
+    norms: Float[Array, " items"]
+
+
 class State(NamedTuple):
     """The factors, and what the next sweep needs to know of the last.
 
@@ -70,6 +90,7 @@ class State(NamedTuple):
         q: Each item's T, where Q = U T.
         m: Shaped by `coupling.entity_shape`. Like `r`, it is None without a graph.
         noise: Each feature's residual variance.
+        sums: Those of the rows in `u`.
         momentum: β, which a sweep that raises the loss cuts to half, and to 0.5 at most.
         loss: After the last sweep, with the blanks as that sweep filled them.
     """
@@ -82,6 +103,7 @@ class State(NamedTuple):
     m: Float[Array, "*rows rank"] | None
     r: Float[Array, "relations rank"] | None
     noise: Float[Array, " features"]
+    sums: Sums
     momentum: Float[Array, ""]
     sweeps: Int[Array, ""]
     loss: Float[Array, ""]
@@ -93,6 +115,8 @@ def init(settings: Settings, key: PRNGKeyArray, data: Blocks, links: Links | Non
     groups, blocks, features, length = data.x.shape
     items, rank, dtype = len(data.rows), settings.rank, data.x.dtype
     drawn = jax.random.normal(key, (features + (links.g.shape[2] if links else 0), rank), dtype)
+    square, wide = (items, rank, rank), (items, features)
+    shapes = square, (*wide, rank), wide, wide, square, (items,)
     return State(
         u=jnp.zeros((groups, blocks, rank, length), dtype),
         q=jnp.zeros((items, rank, rank), dtype),
@@ -102,6 +126,7 @@ def init(settings: Settings, key: PRNGKeyArray, data: Blocks, links: Links | Non
         m=jnp.zeros(coupling.entity_shape(links, rank), dtype) if links else None,
         r=drawn[features:] / rank**0.5 if links else None,
         noise=jnp.ones(features, dtype),
+        sums=Sums(*(jnp.zeros(shape, dtype) for shape in shapes)),
         momentum=jnp.array(settings.momentum, dtype),
         sweeps=jnp.array(0, jnp.int32),
         loss=jnp.array(jnp.inf, dtype),
@@ -111,50 +136,57 @@ def init(settings: Settings, key: PRNGKeyArray, data: Blocks, links: Links | Non
 
 @linalg.full_precision()
 def step(
-    settings: Settings, state: State, data: Blocks, links: Links | None = None
+    settings: Settings,
+    state: State,
+    data: Blocks,
+    links: Links | None = None,
+    past: Sums | None = None,
 ) -> tuple[State, Float[Array, ""]]:
-    """One sweep of Algorithm 1. Returns the new state and its loss."""
+    """A sweep of Algorithm 1, or with older rows as `past`, of Algorithm 2, and its loss."""
     s, v, h, m, r, noise = state.s, state.v, state.h, state.m, state.r, state.noise
     weights, rows = settings.weights(noise), data.rows
-    beta = jnp.where(state.sweeps < _PLAIN_SWEEPS, 0, state.momentum)
+    beta = jnp.where(state.sweeps < PLAIN_SWEEPS, 0, state.momentum)
     # With fewer rows than the rank there is no Q, and λl holds U in place of λu.
     tall = (rows >= settings.rank).astype(rows.dtype)
     norms = tall * rows if settings.scale_by_rows else tall
     pull = tall * settings.uniqueness_weight
     u_weight = pull + settings.shrinkage + (1 - tall) * settings.l2_weight
 
-    u, sums, squares = _update_rows(settings, state, data, pull, u_weight, beta)
-    spread, loss = _shrinkage(settings, data, linalg.after(sums.uu, s), v, weights)
-    widened = SeriesSums(sums.uu + spread, sums.xu)
+    u, plain, squares = _update_rows(settings, state, data, pull, u_weight, beta)
+    spread, loss = _shrinkage(settings, data, linalg.after(plain.uu, s), v, weights)
+    q = jax.vmap(updates.q_map, (0, None))(linalg.after(spread, plain.uu), h)
+    q *= jnp.sqrt(norms)[:, None, None]
+    own = Sums(plain.uu + spread, plain.xu, squares, data.observed, q.mT @ plain.uu, norms)
+    sums = own if past is None else jax.tree.map(jnp.add, own, past)
+    series = SeriesSums(linalg.after(q, sums.uu), sums.xu)
 
     graph = None
     if links and m is not None:
         graph = coupling.graph_sums(links, m), r, settings.graph
     update_s = jax.vmap(updates.update_s, (0, None, None, None, (0, None, None) if links else None))
-    s = _push(update_s(widened, v, weights, settings.l2_weight, graph), s, beta)
-    q = jax.vmap(updates.q_map, (0, None))(linalg.after(s, sums.uu), h)
-    q *= jnp.sqrt(norms)[:, None, None]
-    qu = q.mT @ sums.uu
+    s = _push(update_s(series, v, weights, settings.l2_weight, graph), s, beta)
     if not settings.frozen:
-        v = _push(updates.update_v(widened, s, weights, settings.l2_weight), v, beta)
-        h = updates.update_h(qu, norms)
+        v = _push(updates.update_v(series, s, weights, settings.l2_weight), v, beta)
+        h = updates.update_h(sums.qu, sums.norms)
     if links and m is not None and r is not None:
-        m, r, graph_loss = _update_graph(settings, links, m, linalg.after(q, s), r)
+        m, r, graph_loss = _update_graph(settings, links, m, s, r)
         loss += graph_loss
 
-    misfit, counts = feature_misfit(widened, squares, s, v), data.observed.sum(0)
+    misfit, counts = feature_misfit(series, sums.squares.sum(0), s, v), sums.observed.sum(0)
     if not settings.frozen:
         noise = misfit / jnp.maximum(counts, 1)
         weights = settings.weights(noise)
-    loss += weights @ misfit + u_weight @ jnp.einsum("kii->k", sums.uu)
-    loss += settings.uniqueness_weight * ((norms.sum() * h - 2 * qu.sum(0)) * h).sum()
+    loss += weights @ misfit + u_weight @ jnp.einsum("kii->k", plain.uu)
+    loss += settings.uniqueness_weight * ((sums.norms.sum() * h - 2 * sums.qu.sum(0)) * h).sum()
     loss += settings.l2_weight * ((s**2).sum() + (v**2).sum())
+    if past is not None:
+        loss += settings.uniqueness_weight * jnp.einsum("kii->", past.uu)
     if settings.feature_weights:
         loss -= counts @ jnp.log(weights * settings.noise_floor)
     if settings.smoothness_weight:
         loss += settings.smoothness_weight * roughness(data, u)
-    new = state._replace(u=u, q=q, s=s, v=v, h=h, m=m, r=r, noise=noise)
-    return judge(settings, new, loss, weights @ squares), loss
+    new = state._replace(u=u, q=q, s=s, v=v, h=h, m=m, r=r, noise=noise, sums=own)
+    return judge(settings, new, loss, weights @ sums.squares.sum(0)), loss
 
 
 def feature_misfit(
@@ -189,7 +221,7 @@ def _push(new: Array, old: Array, beta: Array) -> Array:
 
 def _update_rows(
     settings: Settings, state: State, data: Blocks, pull: Array, u_weight: Array, beta: Array
-) -> tuple[PackedU, SeriesSums, Float[Array, " features"]]:
+) -> tuple[PackedU, SeriesSums, Float[Array, "items features"]]:
     """Lemma 1 with momentum, for every item."""
     # ATOM's term lies under a parabola of curvature 4 λs, which is minimised in its place.
     smooth, eye = settings.smoothness_weight, jnp.eye(settings.rank, dtype=beta.dtype)[None]
@@ -222,7 +254,7 @@ def _shrinkage(
         c = jax.scipy.linalg.cho_solve((lower, True), eye)
         return c, jnp.trace(c) + 2 * jnp.log(jnp.diag(lower)).sum() - settings.rank
 
-    c, rest = jax.vmap(one)(s, seen / data.rows)
+    c, rest = jax.vmap(one)(s, seen / jnp.maximum(data.rows, 1))
     return seen[:, None, None] * c, settings.shrinkage * data.rows @ rest
 
 

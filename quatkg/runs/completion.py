@@ -49,7 +49,7 @@ def load(folder: Workdir) -> Completer:
     record = folder.record()
     (best,), progress = checkpoints.restore(folder.checkpoints, folder.saved_step(), "best")
     labels = folder.read_json("labels.json")
-    with folder.reading("facts.npz") as path, np.load(path) as facts:
+    with files.reading(folder.path / "facts.npz") as path, np.load(path) as facts:
         splits = {split: facts[split] for split in SPLITS}
     graph = Graph(labels["entities"], labels["relations"], Timeline(**labels["timeline"]), splits)
     model = make_model(record["config"]["model"], Sizes(*graph.sizes))

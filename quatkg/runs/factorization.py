@@ -1,7 +1,6 @@
 """Fits a factorization from a config."""
 
 import contextlib
-import dataclasses
 import hashlib
 import logging
 from typing import Any
@@ -17,11 +16,11 @@ from quatkg.data.synthetic_stocks import synthetic_stocks
 from quatkg.data.tables import Source
 from quatkg.errors import QuatkgError
 from quatkg.factorization.baselines import METHODS
-from quatkg.factorization.holdout import Holdout
 from quatkg.factorization.smoother import MOST_FEATURES
 from quatkg.runs import fit_files
 from quatkg.runs.factorized import Factorization, read_panel
-from quatkg.runs.imputing import Imputation, packed_links
+from quatkg.runs.imputing import fit_panel
+from quatkg.runs.replay import replay
 from quatkg.runs.table_config import check_table_config
 from quatkg.runs.workdir import Workdir
 
@@ -35,10 +34,26 @@ def train(
     check_table_config(config)
     panel, triples = _load(config, data, graph)
     pyarrow.default_memory_pool().release_unused()  # It would keep what the files' text took.
+    return _run(config, panel, triples, folder)
+
+
+def refit(run: Factorization, folder: Workdir | None) -> Factorization:
+    """Fits every row of a run afresh, those of its updates too, from their observed cells."""
+    config, schema = ConfigDict(run.config.to_dict()), run.panel.schema
+    config.data.update(name="", path="", graph="", indicators=False)
+    config.data.update(item_column=schema.item_column, time_column=schema.time_column)
+    config.replay.history = 0.0
+    rows = len(run.panel.order)
+    panel = run.panel.emptied(lambda j: np.unpackbits(run.blank[j], count=rows) > 0)
+    return _run(config, panel, run.triples, folder)
+
+
+def _run(
+    config: ConfigDict, panel: Panel, triples: pd.DataFrame | None, folder: Workdir | None
+) -> Factorization:
     with folder.locked() if folder else contextlib.nullcontext():
         if folder:
-            fingerprint = _fingerprint(panel, triples)
-            folder.claim(task="factorization", config=config.to_dict(), fingerprint=fingerprint)
+            _claim(folder, config, panel, triples)
         if folder and folder.latest_step() == config.train.iterations:
             _log.info("The run is complete.")
             run = fit_files.load(folder)
@@ -52,42 +67,43 @@ def train(
     return run
 
 
+def _claim(folder: Workdir, config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> None:
+    if fit_files.updates(folder) and config.train.iterations > folder.saved_step():
+        raise QuatkgError(
+            f"{folder.path} has been updated, so train.iterations is fixed. Use refit, or choose"
+            " another workdir."
+        )
+    graph = "" if triples is None else triples.to_csv(index=False)
+    fingerprint = hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()
+    folder.claim(task="factorization", config=config.to_dict(), fingerprint=fingerprint)
+
+
 def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Factorization:
-    blank = panel.blank()
+    config, blank = ConfigDict(config.to_dict()), panel.blank()
     counts = {"items": len(panel.items), "rows": len(panel.order), "features": len(blank)}
     counts["blanks"] = int(np.bitwise_count(blank).sum())
     method, rank = METHODS.get(config.model.name), min(config.model.rank, len(blank))
-    smoothing, linked = bool(method and config.smoother.enabled), None
-    if triples is not None and method and method.coupled:
-        linked = links.link(triples, panel.items, rank)
-        counts |= links.summary(triples, panel.items)
+    triples = triples if method and method.coupled else None
+    linked = None if triples is None else links.link(triples, panel.items, rank)
+    counts |= {} if triples is None else links.summary(triples, panel.items)
     _log.info("Data: %s.", ", ".join(f"{k.replace('_', ' ')} {n:,}" for k, n in counts.items()))
     if method and rank < config.model.rank:
         _log.info("The rank is lowered from %d to the %d features.", config.model.rank, rank)
-    if smoothing and len(blank) > MOST_FEATURES:
+    if method and config.smoother.enabled and len(blank) > MOST_FEATURES:
         _log.info("Past %d features the smoother only blends in interpolation.", MOST_FEATURES)
 
-    packed, data = packed_links(config, linked, len(panel.items)), config.data
-    metrics: dict[str, Any] = {}
-    fit = start = None
-    if data.holdout or (smoothing and counts["blanks"]):
-        holdout = Holdout(data.holdout, data.holdout_pattern, data.holdout_run, config.seed)
-        scored = Imputation(config, panel, packed, holdout)
-        metrics, fit, start = scored.score(), scored.fit, scored.learnt
-        del scored
-    final = Imputation(config, panel, packed, start=start)
-
-    history = []
-    if fit := fit or final.fit:
-        lines = enumerate(zip(fit.losses, fit.seconds, strict=True), 1)
-        history = [{"step": i, "loss": loss, "seconds": seconds} for i, (loss, seconds) in lines]
+    replayed = replay(config, panel, triples) if config.replay.history else None
+    final, fit, scores = fit_panel(config, panel, linked, 0 if replayed else config.data.holdout)
+    lines = enumerate(zip(fit.losses, fit.seconds, strict=True) if fit else (), 1)
+    history = [{"step": i, "loss": loss, "seconds": seconds} for i, (loss, seconds) in lines]
+    metrics: dict[str, Any] = {**scores}
+    if fit:
         metrics |= {"rank": rank, "sweeps": len(history), "converged": fit.converged}
-    if smoothing:
+    if final.learnt and config.smoother.enabled:
         metrics["smoother_trust"] = final.learnt.trust
+    metrics, history = replayed or (metrics, history)
     metrics |= {"devices": 1, "data": counts}
-    filled = dataclasses.replace(panel, frame=final.filled())
-    config = ConfigDict(config.to_dict())
-    triples = triples if linked else None
+    filled = panel.filled(final.completed)
     return Factorization(config, filled, blank, triples, linked, final.learnt, metrics, history)
 
 
@@ -109,8 +125,3 @@ def _load(
         raise QuatkgError("Set data.path to your table, as in --config.data.path=prices.csv.")
     triples = None if graph is None else links.load_triples(graph)
     return read_panel(config, source), triples
-
-
-def _fingerprint(panel: Panel, triples: pd.DataFrame | None) -> str:
-    graph = "" if triples is None else triples.to_csv(index=False)
-    return hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()

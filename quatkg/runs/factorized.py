@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,16 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from quatkg.data import links as graphs
-from quatkg.data.indicators import add_indicators
+from quatkg.data.indicators import add_indicators, is_indicator
 from quatkg.data.links import ItemLinks
-from quatkg.data.panels import Panel, PanelSource, load_panel
+from quatkg.data.panels import Panel, PanelSource, Schema, load_panel
 from quatkg.data.tables import Source
 from quatkg.errors import QuatkgError
 from quatkg.factorization import components
 from quatkg.factorization.coupling import entity_maps
-from quatkg.factorization.fitting import Factors
-from quatkg.runs.imputing import Imputation, Learnt, packed_links
+from quatkg.factorization.streaming import Learnt
+from quatkg.runs.imputing import Imputation, packed_links
+from quatkg.runs.stream import Stream
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -31,9 +31,9 @@ class Factorization:
         blank: Which cells were filled: bits for each feature, by item and then by time.
         triples: The whole graph, or None if the fit used none.
         links: The part of it that ends in the items.
-        learnt: The solver's and the smoother's arrays.
+        learnt: The solver's and the smoother's arrays. None for interpolation.
         metrics: The contents of metrics.json.
-        history: The `step`, `loss` and `seconds` of each sweep.
+        history: The `step`, `loss` and `seconds` of each sweep, or of each update in a replay.
     """
 
     config: ConfigDict
@@ -41,16 +41,13 @@ class Factorization:
     blank: np.ndarray
     triples: pd.DataFrame | None
     links: ItemLinks | None
-    learnt: Learnt
+    learnt: Learnt | None
     metrics: dict[str, Any]
     history: list[dict[str, Any]]
 
     def impute(self) -> Any:
         """The table or the arrays as they came, with every blank of a feature filled."""
-        if not self.panel.from_arrays:
-            return self.panel.frame.copy()
-        values = self.panel.frame.iloc[:, 2:].to_numpy(np.float64, copy=True)
-        return np.split(values, np.cumsum(self.panel.lengths)[:-1])
+        return self.panel.as_given()
 
     def factors(self) -> dict[str, pd.DataFrame]:
         """The factors, with a column for each component and the strongest first.
@@ -60,7 +57,7 @@ class Factorization:
             `entities` (M). A component's largest loading in V is positive.
         """
         panel, links = self.panel, self.links
-        factors = components.canonical(self._factors(), self.learnt.ranking)
+        factors = components.canonical(self._learnt().factors, self._learnt().ranking)
         rows = [np.repeat(panel.items, panel.lengths), panel.times]
         parts = {
             "rows": (factors.u.T, pd.MultiIndex.from_arrays(rows, names=["item", "time"])),
@@ -81,7 +78,7 @@ class Factorization:
             raise QuatkgError(f"There is no item {item!r}. The nearest are {nearest}.")
         if top < 1:
             raise QuatkgError(f"top must be 1 or more, not {top}.")
-        strengths, own = components.strengths(self._factors(), self.panel.lengths), str(item)
+        strengths, own = components.strengths(self._learnt().factors, self.panel.lengths), str(item)
         distance = np.linalg.norm(strengths - strengths[items.index(own)], axis=1)
         table = pd.DataFrame({"item": items, "distance": distance}).drop(items.index(own))
         return table.sort_values("distance", kind="stable", ignore_index=True)[:top]
@@ -93,30 +90,47 @@ class Factorization:
             data: Their series, with this fit's features.
             graph: Their links. By default, those in the fit's own graph.
         """
-        panel = read_panel(self.config, data, self.panel)
+        panel, learnt = read_panel(self.config, data, self.panel.schema), self._learnt()
         triples = self.triples if graph is None else graphs.load_triples(graph)
         links = None
         if self.links and triples is not None:
-            shared = self.config.model.entities == "shared"
-            links = graphs.relink(triples, panel.items, self.links, same_entities=shared)
+            own = self.config.model.entities == "per-item"
+            links = graphs.extend(
+                triples,
+                panel.items,
+                len(learnt.ranking),
+                self.links,
+                new_entities=own,
+                new_relations=False,
+            )
         packed = packed_links(self.config, links, len(panel.items))
-        fitted = Imputation(self.config, panel, packed, start=self.learnt, frozen=True)
-        filled = dataclasses.replace(panel, frame=fitted.filled())
+        fitted = Imputation(self.config, panel, packed, start=learnt, frozen=True)
+        filled = panel.filled(fitted.completed)
         return Factorization(
             self.config, filled, panel.blank(), triples, links, fitted.learnt, {}, []
         )
 
-    def _factors(self) -> Factors:
-        if self.learnt.factors is None:
+    def stream(self) -> Stream:
+        """A stream that goes on from this fit. Updating it leaves the fit as it is."""
+        return Stream.after(self.config, self.panel, self.triples, self.links, self.learnt)
+
+    def _learnt(self) -> Learnt:
+        if self.learnt is None:
             raise QuatkgError("Interpolation has no factors. Choose another model.name.")
-        return self.learnt.factors
+        return self.learnt
 
     def _entities(self, links: ItemLinks, m: np.ndarray) -> tuple[np.ndarray, pd.Index]:
         packed = packed_links(self.config, links, len(self.panel.items))
         if packed is None or packed.entity is not None:
-            return m, pd.Index(links.entities, name="entity")
+            return m[: len(links.entities)], pd.Index(links.entities, name="entity")
         entity, relation, item = links.triples.T
-        rows = pd.DataFrame(entity_maps(packed, m)[item, relation]).groupby([item, entity]).sum()
+        rows = (
+            pd.DataFrame(
+                entity_maps(packed, m[: len(packed.g), : packed.g.shape[1]])[item, relation]
+            )
+            .groupby([item, entity])
+            .sum()
+        )
         index = pd.MultiIndex.from_tuples(
             [(self.panel.items[k], links.entities[e]) for k, e in rows.index],
             names=["item", "entity"],
@@ -124,25 +138,18 @@ class Factorization:
         return rows.to_numpy(m.dtype), index
 
 
-def read_panel(config: ConfigDict, source: PanelSource, like: Panel | None = None) -> Panel:
-    """Reads series as a config says. With `like`, they must have that panel's features."""
-    data = config.data
-    features: Sequence[str] = data.features.split(",") if data.features else ()
-    if like and not data.indicators:
-        features = [str(name) for name in like.features]
+def read_panel(config: ConfigDict, source: PanelSource, like: Schema | None = None) -> Panel:
+    """Reads series as a config says. With `like`, they must have that table's features."""
+    data, added = config.data, []
+    if like and data.indicators:
+        added = list(filter(is_indicator, like.features))
+        like = dataclasses.replace(like, features=like.features[: -len(added)])
     panel = load_panel(
         source,
         item_column=data.item_column,
         time_column=data.time_column,
-        features=features,
+        features=data.features.split(",") if data.features else (),
         date_format=data.date_format,
-        allow_empty=like is not None,
+        like=like,
     )
-    panel = add_indicators(panel, keep_empty=like is not None) if data.indicators else panel
-    if like is None:
-        return panel
-    names = {str(name).strip().lower(): name for name in panel.features}
-    wanted = [str(name).strip().lower() for name in like.features]
-    if missing := [name for name in wanted if name not in names]:
-        raise QuatkgError(f"The table has no feature {missing[0]!r}, which the fit has. Add it.")
-    return dataclasses.replace(panel, features=[names[name] for name in wanted])
+    return add_indicators(panel, added) if data.indicators else panel

@@ -2,10 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 import tqdm
 from ml_collections import ConfigDict
 
@@ -15,35 +13,14 @@ from quatkg.factorization import components, filling, fitting, scaling
 from quatkg.factorization.baselines import METHODS
 from quatkg.factorization.coupling import Links, pack_links
 from quatkg.factorization.holdout import Holdout
-from quatkg.factorization.smoother import Dynamics
+from quatkg.factorization.streaming import Learnt
 from quatkg.runs.table_config import solver_settings
 from quatkg.threads import thread_map
 
 
-@dataclasses.dataclass(frozen=True)
-class Learnt:
-    """What a fit can pass on to another.
-
-    Attributes:
-        factors: None for interpolation.
-        ranking: Their components, with the strongest first.
-        dynamics: None without the smoother.
-        trust: The share of the smoother in a fill. The rest is interpolation.
-        typical: For each feature, the median of the items' means and of their deviations.
-        signed: Whether each feature is ever negative.
-    """
-
-    factors: fitting.Factors | None
-    ranking: np.ndarray
-    dynamics: Dynamics | None
-    trust: float
-    typical: np.ndarray
-    signed: np.ndarray
-
-
 def packed_links(config: ConfigDict, links: ItemLinks | None, items: int) -> Links | None:
     """The links as the solver takes them."""
-    if links is None or not len(links.triples):
+    if links is None:
         return None
     sizes = len(links.entities), len(links.relations), items
     return pack_links(links.triples, sizes, shared=config.model.entities == "shared")
@@ -73,71 +50,65 @@ class Imputation:
         self._panel, self._ends = panel, np.cumsum(panel.lengths)
         lengths, given = panel.lengths, start if frozen else None
         values = np.empty((len(panel.features), len(panel.order)), np.float32)
-        standardize = functools.partial(self._standardize, values, holdout, given)
-        self._scales, self._blanks, self._hidden = zip(
+        standardize = functools.partial(self._standardize, values, holdout)
+        scales, self._blanks, self._hidden = zip(
             *thread_map(standardize, range(len(values))), strict=True
         )
-        typical = np.median([[scale.mean, scale.deviation] for scale in self._scales], axis=2)
-        signed = np.array([scale.signed for scale in self._scales])
-        signed |= given.signed if given else False
+        scale = scaling.Scale(*np.stack(scales, axis=1))
+        self._scale = scaling.borrow(scale, given.scale if given else scale)
 
         # The fills are named by what they add to the name of a metric.
         line = filling.from_interpolation(values, lengths)
         self._fills = {"": line, "_interpolation": line}
         self._floors = np.full(len(values), -np.inf)
         self.fit: fitting.Fit | None = None
-        ranking = np.arange(0)
-        factors, dynamics, trust = None, None, start.trust if start else 1.0
-        if config.model.name in METHODS:
-            self.fit = _factorize(config, values, lengths, links, start, frozen)
-            factors = self.fit.factors
-            ranking = given.ranking if given else components.by_strength(factors, lengths)
-            self._fills[""] = self._fills["_factors"] = filling.from_factors(
-                values, lengths, factors
-            )
-        if factors and config.smoother.enabled:
-            smoothed, dynamics = filling.from_smoother(
-                values, lengths, self._fills[""], factors.noise, given.dynamics if given else None
+        self.learnt: Learnt | None = None
+        if config.model.name not in METHODS:
+            return
+        self.fit = _factorize(config, values, lengths, links, start, frozen)
+        factors, moments, trust = self.fit.factors, None, start.trust if start else 1.0
+        self._fills[""] = self._fills["_factors"] = filling.from_factors(values, lengths, factors)
+        if config.smoother.enabled:
+            smoothed, moments = filling.from_smoother(
+                values, lengths, self._fills[""], factors.noise, given.moments if given else None
             )
             trust = self._choose_trust(smoothed, line) if holdout else trust
-            self._fills[""] = [b + trust * (a - b) for a, b in zip(smoothed, line, strict=True)]
-            self._floors = np.where(signed, -np.inf, 0)
-        self.learnt = Learnt(factors, ranking, dynamics, trust, typical, signed)
+            self._fills[""] = filling.trusted(smoothed, line, trust)
+            self._floors = scaling.floors(scale, given.scale if given else scale)
+        ranking = given.ranking if given else components.by_strength(factors, lengths)
+        last = np.stack([self.completed(j, self._ends - 1) for j in range(len(values))])
+        self.learnt = Learnt(factors, ranking, self._scale, last, moments, trust)
+
+    def completed(self, j: int, rows: np.ndarray, fill: str = "") -> np.ndarray:
+        """These rows of a feature in its own units, with an estimate wherever the fit saw none."""
+        values, blanks = self._panel.column(j, rows), self._blanks[j]
+        cells = np.searchsorted(blanks, rows)
+        blank = np.r_[blanks, -1][cells] == rows
+        item = self._item(rows[blank])
+        z = self._fills[fill][j][cells[blank]]
+        found = self._scale.mean[j, item] + self._scale.deviation[j, item] * z
+        values[blank] = found if fill else np.maximum(found, self._floors[j])
+        return values
 
     def score(self) -> dict[str, dict[str, float]]:
         """The error on the hidden cells, in standard deviations of each whole series."""
-        sums = thread_map(self._squared_errors, range(len(self._scales)))
-        scores = {}
-        for name in sums[0]:
-            squares, cells = np.sum([feature[name] for feature in sums], axis=0)
-            if cells:
-                scores[name] = {"rmse": float(np.sqrt(squares / cells)), "cells": int(cells)}
-        return dict(sorted(scores.items()))
-
-    def filled(self) -> pd.DataFrame:
-        """The panel's own table, with every blank of a feature filled."""
-        panel, frame = self._panel, self._panel.frame.copy(deep=False)
-        for j, name in enumerate(panel.features):
-            if (empty := frame[name].isna().to_numpy()).any():
-                kind = np.float32 if frame[name].dtype == np.float32 else np.float64
-                column = frame[name].to_numpy(kind, copy=True, na_value=np.nan)
-                column[empty] = self._estimator(j, panel.place[empty])("")
-                frame[name] = pd.Series(column, frame.index, copy=False)
-        return frame
+        sums = thread_map(self._squared_errors, range(len(self._blanks)))
+        totals = {name: np.sum([feature[name] for feature in sums], axis=0) for name in sums[0]}
+        return {name: rmse(*total) for name, total in sorted(totals.items()) if total[1]}
 
     def _standardize(
-        self, values: np.ndarray, holdout: Holdout | None, given: Learnt | None, j: int
+        self, values: np.ndarray, holdout: Holdout | None, j: int
     ) -> tuple[scaling.Scale, np.ndarray, dict[str, np.ndarray]]:
         column, lengths = self._panel.column(j), self._panel.lengths
         hidden = holdout.draw(j, len(values), ~np.isnan(column), lengths) if holdout else {}
         for rows in hidden.values():
             column[rows] = np.nan
-        values[j], scale = scaling.standardize(column, lengths, given.typical[j] if given else None)
+        values[j], scale = scaling.standardize(column, lengths)
         return scale, np.flatnonzero(np.isnan(values[j])).astype(np.int32), hidden
 
     def _choose_trust(self, smoothed: filling.Fills, line: filling.Fills) -> float:
         cells = []
-        for j, (mean, deviation, _) in enumerate(self._scales):
+        for j, (mean, deviation) in enumerate(zip(*self._scale[1:3], strict=True)):
             rows = self._varying(self._hidden[j]["valid"], deviation)
             item, places = self._item(rows), np.searchsorted(self._blanks[j], rows)
             truth = (self._panel.column(j, rows) - mean[item]) / deviation[item]
@@ -148,16 +119,6 @@ class Imputation:
         """The rows whose series is not constant. The others have no unit for an error."""
         return rows[deviation[self._item(rows)] > 0]
 
-    def _estimator(self, j: int, rows: np.ndarray) -> Callable[[str], np.ndarray]:
-        """From the name of a fill to its values for these blank rows, in the feature's units."""
-        cells, item = np.searchsorted(self._blanks[j], rows), self._item(rows)
-
-        def estimate(name: str) -> np.ndarray:
-            values = scaling.restore(self._fills[name][j][cells], item, self._scales[j])
-            return values if name else np.maximum(values, self._floors[j])
-
-        return estimate
-
     def _item(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._ends, rows, "right")
 
@@ -166,11 +127,38 @@ class Imputation:
         deviation = scaling.standardize(truth, self._panel.lengths)[1].deviation
         for split, rows in self._hidden[j].items():
             rows = self._varying(rows, deviation)
-            estimate, unit = self._estimator(j, rows), deviation[self._item(rows)]
-            for name in self._fills:
-                errors = (estimate(name) - truth[rows]) / unit
-                sums[split + name] = np.square(errors).sum(), len(rows)
+            unit = deviation[self._item(rows)]
+            for fill in self._fills:
+                errors = (self.completed(j, rows, fill) - truth[rows]) / unit
+                sums[split + fill] = np.square(errors).sum(), len(rows)
         return sums
+
+
+def rmse(squares: float, cells: float) -> dict[str, float]:
+    """A figure as metrics.json holds it."""
+    return {"rmse": float(np.sqrt(squares / cells)), "cells": int(cells)}
+
+
+def fit_panel(
+    config: ConfigDict, panel: Panel, links: ItemLinks | None, share: float
+) -> tuple[Imputation, fitting.Fit | None, dict[str, dict[str, float]]]:
+    """Fits with a `share` of the cells hidden, and then continues on all of them.
+
+    Returns:
+        The second pass, the first one's sweeps, and its scores. With no share to hide, and no
+        blanks for which to choose the smoother's trust, there is only one pass.
+    """
+    packed, data = packed_links(config, links, len(panel.items)), config.data
+    smoothing = config.smoother.enabled and config.model.name in METHODS
+    fit, start, scores = None, None, {}
+    blanks = (np.isnan(panel.column(j)).any() for j in range(len(panel.features)))
+    if share or (smoothing and any(blanks)):
+        holdout = Holdout(share, data.holdout_pattern, data.holdout_run, config.seed)
+        first = Imputation(config, panel, packed, holdout)
+        fit, start, scores = first.fit, first.learnt, first.score()
+        del first
+    final = Imputation(config, panel, packed, start=start)
+    return final, fit or final.fit, scores
 
 
 def _factorize(

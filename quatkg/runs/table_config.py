@@ -4,8 +4,9 @@ import dataclasses
 
 from ml_collections import ConfigDict
 
-from quatkg.factorization.baselines import METHODS
+from quatkg.factorization.baselines import METHODS, STREAMING
 from quatkg.factorization.holdout import PATTERNS
+from quatkg.factorization.online import Schedule
 from quatkg.factorization.solver import Settings
 from quatkg.runs.config import Checker
 
@@ -30,6 +31,8 @@ def table_config() -> ConfigDict:
         "model": {"name": "kg-ctf", "entities": "shared", **model},
         "train": {"iterations": 100, "tolerance": tolerance},
         "smoother": {"enabled": True},
+        "stream": dataclasses.asdict(Schedule()),
+        "replay": {"history": 0.0, "block": 20, "refits": 3},
     }
     return ConfigDict(fields).lock()
 
@@ -40,6 +43,7 @@ def as_published(config: ConfigDict) -> ConfigDict:
     config.model.update(graph_weight=1.0, l2_weight=0.01, momentum=0.5, rank=12)
     config.model.update(shrinkage=0.0, feature_weights=False, scale_by_rows=False)
     config.smoother.enabled = False
+    config.stream.update(sweeps=10, forgetting=0.1, decay=1.0)
     return config
 
 
@@ -55,6 +59,14 @@ def check_table_config(config: ConfigDict) -> None:
     check.at_least(0, *(f"model.{term}_weight" for term in weights))
     check.at_least(0, "model.shrinkage", "train.tolerance")
     check.require("data.holdout", lambda value: 0 <= value < 1, "0 or more, and under 1")
+    check.at_least(1, "stream.sweeps", "replay.block")
+    check.at_least(0, "replay.refits")
+    for field in ("stream.forgetting", "stream.decay"):
+        check.require(field, lambda value: 0 < value <= 1, "above 0, and 1 at most")
+    check.require("replay.history", lambda value: 0 <= value < 1, "0 or more, and under 1")
+    if config.replay.history:
+        check.require("data.holdout", lambda value: value > 0, "above 0 for a replay")
+        check.choice("model.name", STREAMING)
     check.require("model.momentum", lambda value: 0 <= value <= 2, "from 0 to 2")
     check.require("model.noise_floor", lambda value: 1e-4 <= value <= 1, "from 0.0001 to 1")
 

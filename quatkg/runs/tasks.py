@@ -52,3 +52,21 @@ def load(workdir: str | os.PathLike[str]) -> Any:
     from quatkg.runs import completion
 
     return completion.load(folder)
+
+
+def update(workdir: str | os.PathLike[str], rows: Any, graph: Any = None) -> Any:
+    """Adds rows to a saved factorization, all or nothing, and returns them filled.
+
+    Rows that were added before are not added again. `graph` holds new links, if there are any.
+    """
+    from quatkg.runs import updating
+
+    return updating.update(Workdir(workdir).of_task("factorization", "update"), rows, graph)
+
+
+def refit(workdir: str | os.PathLike[str], output: str | os.PathLike[str] | None = None) -> Any:
+    """Fits all the rows of a saved factorization afresh. `output` is a new workdir for it."""
+    from quatkg.runs import factorization, fit_files
+
+    run = fit_files.load(Workdir(workdir).of_task("factorization", "refit"))
+    return factorization.refit(run, None if output is None else Workdir(output))

@@ -15,7 +15,8 @@ from quatkg.runs.config import flatten
 
 FORMAT = 2
 
-_OWN = ("run.json", "labels.json", "facts.npz", "checkpoints", "metrics.json", "history.jsonl")
+_OWN = ("run.json", "labels.json", "facts.npz", "metrics.json", "history.jsonl")
+_OWN_FOLDERS = ("checkpoints", "updates")
 # These do not change what is trained. The data is compared by its content, wherever it lies.
 _MAY_CHANGE = ("train.checkpoint_seconds", "data.path", "data.graph")
 _MAY_GROW = ("train.epochs", "train.iterations")
@@ -30,12 +31,15 @@ class Workdir:
 
     def owns(self, path: pathlib.Path) -> bool:
         """Whether a path is one of the run's own files."""
-        return any(path.resolve().is_relative_to(self.path.resolve() / name) for name in _OWN)
+        return any(
+            path.resolve().is_relative_to(self.path.resolve() / name)
+            for name in _OWN + _OWN_FOLDERS
+        )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder if need be, and keeps other writers out of it."""
-        clashes = [name for name in _OWN if (self.path / name).exists()]
+        clashes = [name for name in _OWN + _OWN_FOLDERS if (self.path / name).exists()]
         if clashes and "run.json" not in clashes:
             raise QuatkgError(
                 f"{self.path} is not a quatkg run, and a run would overwrite its {clashes[0]}."
@@ -47,7 +51,7 @@ class Workdir:
             lock.acquire()
         except filelock.Timeout:
             raise QuatkgError(
-                f"Another process is training in {self.path}. Wait, or choose another workdir."
+                f"Another process is writing to {self.path}. Wait, or choose another workdir."
             ) from None
         except OSError as error:
             raise QuatkgError(
@@ -93,6 +97,12 @@ class Workdir:
             )
         return record
 
+    def of_task(self, task: str, command: str) -> "Workdir":
+        """This workdir, if its run is of the task that a command needs."""
+        if (found := self.record()["task"]) != task:
+            raise QuatkgError(f"{command} needs a {task} run, and {self.path} holds a {found} run.")
+        return self
+
     def saved_step(self) -> int:
         """The checkpoint to open."""
         if (step := self.latest_step()) is None:
@@ -101,21 +111,16 @@ class Workdir:
 
     def read_json(self, name: str) -> Any:
         """The value in one of the run's JSON files."""
-        with self.reading(name) as path:
-            return json.loads(path.read_bytes())
+        return files.read_json(self.path / name)
 
     def write_json(self, name: str, value: Any) -> None:
         """Replaces one of the run's JSON files."""
-        files.write_text(self.path / name, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+        files.write_json(self.path / name, value)
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         """Replaces history.jsonl."""
         lines = "".join(json.dumps(line) + "\n" for line in history)
         files.write_text(self.path / "history.jsonl", lines)
-
-    def reading(self, name: str) -> contextlib.AbstractContextManager[pathlib.Path]:
-        """One of the run's files, in a context that reports any damage to it."""
-        return files.reading(self.path / name, "Restore it from a copy, or train in a new workdir")
 
     def _require_same(self, old: dict[str, Any], new: dict[str, Any]) -> None:
         was, now = flatten(old["config"]), flatten(new["config"])

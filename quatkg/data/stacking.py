@@ -1,0 +1,59 @@
+"""Joins panels that follow one another in time, and cuts a stretch of time out of one."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from quatkg.data.panels import Panel
+from quatkg.data.tables import as_text, is_number, key_levels
+
+
+def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.ndarray]:
+    """One panel with the first one's columns, and where its distinct rows lie among theirs."""
+    first, *later = (panel.frame.reset_index(key_levels(panel.frame)) for panel in panels)
+    names = {str(name).strip().lower(): name for name in first}
+    frames = [first]
+    for frame in later:
+        frame = frame.rename(columns=lambda name: names.get(name.strip().lower(), name))
+        frames.append(frame[[name for name in frame if name in first]])
+    for name in first:
+        # A column that came as dates once and as text later, say, can only be text.
+        columns = [frame[name] for frame in frames if name in frame]
+        if len({column.dtype for column in columns}) > 1 and not all(map(is_number, columns)):
+            frames = [f.assign(**{name: as_text(f[name])}) if name in f else f for f in frames]
+    frame = pd.concat(frames, ignore_index=True)
+    if levels := [panels[0].frame.index.names[n] for n in key_levels(panels[0].frame)]:
+        frame = frame.set_index(levels)
+
+    ids = [np.repeat(pd.Index(items).get_indexer(pd.Index(p.items)), p.lengths) for p in panels]
+    rows = np.argsort(np.concatenate(ids), kind="stable")
+    starts = np.cumsum([(0, 0), *((len(p.place), len(p.order)) for p in panels)], axis=0)
+    order = np.concatenate([p.order + starts[i, 0] for i, p in enumerate(panels)])
+    place = np.concatenate([p.place + starts[i, 1] for i, p in enumerate(panels)])
+    return dataclasses.replace(
+        panels[0],
+        frame=frame,
+        items=items,
+        lengths=np.bincount(np.concatenate(ids)),
+        times=np.concatenate([panel.times for panel in panels])[rows],
+        order=order[rows],
+        place=np.argsort(rows)[place],
+    ), rows
+
+
+def select_rows(panel: Panel, rows: np.ndarray) -> Panel:
+    """The panel of some distinct rows, given in ascending order, and of the items that have any."""
+    ids, lengths = np.unique(
+        np.cumsum(panel.lengths).searchsorted(rows, "right"), return_counts=True
+    )
+    return dataclasses.replace(
+        panel,
+        frame=panel.frame.take(panel.order[rows]),
+        items=[panel.items[k] for k in ids],
+        lengths=lengths,
+        times=panel.times[rows],
+        order=np.arange(len(rows)),
+        place=np.arange(len(rows)),
+    )

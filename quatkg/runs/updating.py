@@ -1,0 +1,39 @@
+"""Adds rows to a saved factorization, once."""
+
+import hashlib
+import logging
+from typing import Any
+
+import numpy as np
+
+from quatkg.data.links import load_triples
+from quatkg.data.panels import PanelSource
+from quatkg.data.tables import Source
+from quatkg.runs import fit_files
+from quatkg.runs.workdir import Workdir
+
+_log = logging.getLogger(__name__)
+
+
+def update(folder: Workdir, rows: PanelSource, graph: Source | None) -> Any:
+    """The rows, filled. An update is known again by its values, in whatever order or format."""
+    with folder.locked():
+        stream = fit_files.load_stream(folder)
+        panel, more = stream.read(rows), None if graph is None else load_triples(graph)
+        links = "" if more is None else more.to_csv(index=False)
+        digest = hashlib.sha256(repr([panel.items, links]).encode())
+        times = panel.times if panel.times.dtype.kind == "M" else panel.times.astype(float)
+        for array in (panel.lengths, times, np.nan_to_num(panel.values(), nan=np.inf)):
+            digest.update(array.tobytes())
+        key = digest.hexdigest()[:24]
+
+        done = [path for path in fit_files.updates(folder) if path.name.endswith(key)]
+        if done:
+            _log.info("These rows were added before. Nothing has changed.")
+            return panel.filled(fit_files.read_rows(done[0])[0].column).as_given()
+        known, values = len(stream.items), stream.add(panel, more).values
+        filled = panel.filled(lambda j, rows: values[j, rows])
+        fit_files.save_update(folder, key, stream, filled, panel.blank(), more is not None)
+    counts = len(panel.order), len(panel.items), len(stream.items) - known
+    _log.info("Added: rows %d, items %d, of which new %d.", *counts)
+    return filled.as_given()
