@@ -71,7 +71,7 @@ def pack_links(
 def bucket_links(links: Links) -> Links:
     """The same links with empty blocks and rows added, so that their shape is one of a few."""
     g, item, entity = jax.device_get(links[:3])
-    more = [(0, bucket(size) - size) for size in g.shape[:2]]
+    more = [(0, bucket(len(g), coarse=True) - len(g)), (0, bucket(g.shape[1]) - g.shape[1])]
     padded = np.pad(g, [*more, (0, 0)]), np.pad(item, more[:1], mode="edge")
     g, item, entity = jax.device_put((*padded, None if entity is None else np.pad(entity, more)))
     return links._replace(g=g, item=item, entity=entity)

@@ -58,7 +58,7 @@ class Layout:
         blocks = int((-(-lengths // length)).sum())
         if bucketed:
             length = bucket(length)
-            blocks = bucket(int((-(-lengths // length)).sum()))
+            blocks = bucket(max(int((-(-lengths // length)).sum()), len(lengths)))
         groups = min(-(-blocks * length * max(features, 32) // _GROUP_CELLS), blocks)
         group = -(-blocks // groups)
         return cls(lengths, (-(-blocks // group), group, length))
@@ -98,8 +98,10 @@ class Layout:
         return Blocks(self.pack(values, np.nan), *jax.device_put((item, first, *counts)))
 
 
-def bucket(size: int) -> int:
-    """The least of 1, 2, 3, 4, 6, 8, 12, 16, 24, ... that is `size` or more."""
+def bucket(size: int, coarse: bool = False) -> int:
+    """The least of 1, 2, 3, 4, 6, 8, 12, ... that holds `size`. If `coarse`, of 256, 512, ..."""
+    if coarse:
+        return max(1 << (size - 1).bit_length(), 256)
     step = 1 << max((size - 1).bit_length() - 2, 0)
     return -(-size // step) * step
 

@@ -49,7 +49,7 @@ def add_items(learnt: Learnt, items: int) -> Learnt:
     return learnt._replace(
         factors=factors._replace(s=s, sums=jax.tree.map(lambda a: _resize(a, items), factors.sums)),
         scale=scaling.Scale(*(_resize(part.T, items).T for part in learnt.scale)),
-        last=np.pad(learnt.last, [(0, 0), (0, more)], constant_values=np.nan),
+        last=_resize(learnt.last.T, items).T,
     )
 
 
@@ -58,7 +58,7 @@ def pack_links(
 ) -> Links:
     """`coupling.pack_links`, in the bucketed shapes that `update` takes."""
     entities, relations, items = sizes
-    sizes = bucket(entities), relations, bucket(items)
+    sizes = bucket(entities, coarse=True), relations, bucket(items)
     return coupling.bucket_links(coupling.pack_links(triples, sizes, shared))
 
 
@@ -95,9 +95,9 @@ def update(
     blank, moments = np.isnan(values), learnt.moments
     filled = by_factors = np.where(blank, mean + deviation * model, values)
     if smooth:
-        before = (learnt.last - scale.mean) / unit
-        known = ~np.isnan(learnt.last[0])
-        z, new = _smooth(learnt, factors, z, model, lengths, np.nan_to_num(before), known)
+        # Where a series had no value yet, its last fill was borrowed from others and means nothing.
+        before = np.where(learnt.scale.seen > 0, (learnt.last - scale.mean) / unit, np.nan)
+        z, new = _smooth(learnt, factors.noise, z, model, lengths, before)
         estimates = np.maximum(mean + deviation * z, scaling.floors(scale)[:, None])
         filled = np.where(blank, estimates, values)
         if moments and new:
@@ -139,25 +139,24 @@ def _factorize(
 
 def _smooth(
     learnt: Learnt,
-    factors: Factors,
+    noise: np.ndarray,
     z: np.ndarray,
     model: np.ndarray,
     lengths: np.ndarray,
     before: np.ndarray,
-    known: np.ndarray,
 ) -> tuple[np.ndarray, smoother.Moments | None]:
-    """The new z-scores, smoothed after each `known` item's row `before`, and their moments."""
-    led = known & (lengths > 0)
+    """The new z-scores, smoothed as following each item's row `before`, and their moments."""
+    led = learnt.scale.seen.any(0) & (lengths > 0)
     spans = (lengths + led)[lengths > 0]
-    leading = np.repeat(led[lengths > 0], spans) & (positions(spans) == 0)
-    x, new = np.empty((len(z), len(leading)), np.float32), np.flatnonzero(~leading)
-    x[:, leading], x[:, new] = before[:, led], z
-    blank, line = np.isnan(z), filling.from_interpolation(x, spans)
-    start = list(map(np.compress, blank, model))
-    smoothed, moments = filling.from_smoother(x, spans, start, factors.noise, learnt.moments)
-    z = z.copy()
-    z[blank] = np.concatenate(filling.trusted(smoothed, line, learnt.trust))
-    return z, moments and smoother.moments(x, positions(spans) > 0)
+    follows = positions(spans) > 0
+    leading = np.repeat(led[lengths > 0], spans) & ~follows
+    x, start = np.zeros((2, len(z), len(leading)), np.float32)
+    x[:, leading], x[:, ~leading], start[:, ~leading] = before[:, led], z, model
+    blank, line = np.isnan(x), filling.from_interpolation(x, spans)
+    fills = list(map(np.compress, blank, start))
+    smoothed, moments = filling.from_smoother(x, spans, fills, noise, learnt.moments)
+    x[blank] = np.concatenate(filling.trusted(smoothed, line, learnt.trust))
+    return x.compress(~leading, axis=1), moments and smoother.moments(x, follows)
 
 
 def _resize(array: np.ndarray, size: int) -> np.ndarray:
