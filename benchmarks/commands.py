@@ -20,7 +20,7 @@ _LAUNCH = pathlib.Path(__file__).parents[1] / "launch.py"
 _QUERY = {"head": "Barack Obama", "relation": "Make a visit", "time": "2014-04-23"}
 
 
-def _time(name: str, *argv: str) -> None:
+def time_command(name: str, *argv: str) -> None:
     start = time.perf_counter()
     silent = subprocess.DEVNULL
     process = subprocess.Popen([sys.executable, _LAUNCH, *argv], stdout=silent, stderr=silent)
@@ -33,22 +33,26 @@ def _time(name: str, *argv: str) -> None:
 def completion() -> None:
     data = sources.published("icews14")
     with tempfile.TemporaryDirectory() as scratch:
-        _time("--help", "--help")
-        _time("the demo", "--config=demo", f"--workdir={scratch}/demo")
+        time_command("--help", "--help")
+        time_command("the demo", "--config=demo", f"--workdir={scratch}/demo")
 
         workdir = f"--workdir={scratch}/icews14"
         train = ["--config=icews14", f"--config.data.path={data}", workdir]
-        _time("ICEWS14, 4000 reals, 2 epochs", *train, "--config.train.epochs=2")
-        _time("resumed for a third epoch", *train, "--config.train.epochs=3")
-        _time("evaluate", "evaluate", workdir)
-        _time("predict, one query", "predict", workdir, *(f"--{k}={v}" for k, v in _QUERY.items()))
+        time_command("ICEWS14, 4000 reals, 2 epochs", *train, "--config.train.epochs=2")
+        time_command("resumed for a third epoch", *train, "--config.train.epochs=3")
+        time_command("evaluate", "evaluate", workdir)
+        time_command(
+            "predict, one query", "predict", workdir, *(f"--{k}={v}" for k, v in _QUERY.items())
+        )
         pd.DataFrame([{**_QUERY, "tail": ""}] * 10_000).to_csv(f"{scratch}/queries.csv")
-        _time("predict, 10,000 queries", "predict", workdir, f"--input={scratch}/queries.csv")
+        time_command(
+            "predict, 10,000 queries", "predict", workdir, f"--input={scratch}/queries.csv"
+        )
 
         sources.gdelt_shape().to_csv(f"{scratch}/dense.csv", index=False)
         small = ["--config.model.dim=256", "--config.train.epochs=1", f"--workdir={scratch}/dense"]
         source = f"--config.data.path={scratch}/dense.csv"
-        _time("GDELT's shape from CSV, 256 reals, 1 epoch", "--config=gdelt", source, *small)
+        time_command("GDELT's shape from CSV, 256 reals, 1 epoch", "--config=gdelt", source, *small)
 
         run, seconds = quatkg.load(f"{scratch}/icews14"), []
         for _ in range(21):
@@ -64,13 +68,15 @@ def factorization() -> None:
 
         def fit_and_fill(name: str, *argv: str) -> None:
             workdir = f"--workdir={tempfile.mkdtemp(dir=scratch)}"
-            _time(name, *argv, workdir)
-            _time("  impute to CSV", "impute", workdir, f"--output={scratch}/filled.csv")
+            time_command(name, *argv, workdir)
+            time_command("  impute to CSV", "impute", workdir, f"--output={scratch}/filled.csv")
 
         fit_and_fill("demo_stocks", "--config=demo_stocks")
         graph = f"--config.data.graph={sources.published('stockkg')}"
         sp500 = ["--config=sp500", f"--config.data.path={sources.stocks()}", graph]
-        _time("sp500, so that the indicators are cached", *sp500, f"--workdir={scratch}/first")
+        time_command(
+            "sp500, so that the indicators are cached", *sp500, f"--workdir={scratch}/first"
+        )
         fit_and_fill("sp500", *sp500)
         fit_and_fill("sp500, five raw columns", *sp500, "--config.data.indicators=False")
         for items in (100, 1000, 10_000):

@@ -26,26 +26,26 @@ from quatkg.runs.factorized import read_panel
 
 _ROUNDS = 5
 _SETTINGS = Settings(tolerance=0.0)
-_THREADS = {"one BLAS thread": 1, "all BLAS threads": None}
+THREADS = {"one BLAS thread": 1, "all BLAS threads": None}
 
 
-def _seconds(work: Callable[[], Any], threads: int | None = None) -> float:
+def timed(work: Callable[[], Any], threads: int | None = None) -> float:
     with threadpoolctl.threadpool_limits(threads):
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
 
 
-def _z_scores(panel: Panel) -> np.ndarray:
+def z_scores(panel: Panel) -> np.ndarray:
     columns = map(panel.column, range(len(panel.features)))
     return np.stack([scaling.standardize(x, panel.lengths)[0] for x in columns], dtype=np.float32)
 
 
-def _slices(values: np.ndarray, lengths: np.ndarray, dtype: str) -> list[np.ndarray]:
+def by_item(values: np.ndarray, lengths: np.ndarray, dtype: str) -> list[np.ndarray]:
     return [x.astype(dtype, order="C") for x in np.split(values.T, np.cumsum(lengths)[:-1])]
 
 
-def _loop(slices: list[np.ndarray], links: ItemLinks) -> Loop:
+def numpy_loop(slices: list[np.ndarray], links: ItemLinks) -> Loop:
     dtype, relations = slices[0].dtype, len(links.relations)
     matrices: list[np.ndarray | None] = []
     for k in range(len(slices)):
@@ -61,7 +61,7 @@ def _loop(slices: list[np.ndarray], links: ItemLinks) -> Loop:
 
 def sweeps(panel: Panel, links: ItemLinks, whole: np.ndarray) -> dict[str, float]:
     """Seconds a sweep, with 10% of the cells hidden. TensorLy's has no blanks and no graph."""
-    values, lengths = _z_scores(panel), panel.lengths
+    values, lengths = z_scores(panel), panel.lengths
     values[np.random.default_rng(0).random(values.shape, np.float32) < 0.1] = np.nan
     sizes = len(links.entities), len(links.relations), len(lengths)
 
@@ -71,7 +71,7 @@ def sweeps(panel: Panel, links: ItemLinks, whole: np.ndarray) -> dict[str, float
 
     def tensorly(slices: list[np.ndarray], threads: int | None) -> float:
         run = functools.partial(parafac2, slices, 12, random_state=0, linesearch=False)
-        one, five = (_seconds(functools.partial(run, n_iter_max=n), threads) for n in (1, 5))
+        one, five = (timed(functools.partial(run, n_iter_max=n), threads) for n in (1, 5))
         return (five - one) / 4
 
     timers: dict[str, Callable[[], float]] = {
@@ -79,11 +79,12 @@ def sweeps(panel: Panel, links: ItemLinks, whole: np.ndarray) -> dict[str, float
         "quatkg, one shared M": functools.partial(ours, True),
     }
     for dtype in ("float64", "float32"):
-        loop, slices = _loop(_slices(values, lengths, dtype), links), _slices(whole, lengths, dtype)
-        for name, threads in _THREADS.items():
-            timers[f"NumPy loop, {dtype}, {name}"] = functools.partial(
-                _seconds, loop.sweep, threads
-            )
+        loop, slices = (
+            numpy_loop(by_item(values, lengths, dtype), links),
+            by_item(whole, lengths, dtype),
+        )
+        for name, threads in THREADS.items():
+            timers[f"NumPy loop, {dtype}, {name}"] = functools.partial(timed, loop.sweep, threads)
             timers[f"TensorLy, {dtype}, {name}"] = functools.partial(tensorly, slices, threads)
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(_ROUNDS)]
     return {name: statistics.median(times[name] for times in rounds) for name in sorted(timers)}
@@ -91,7 +92,7 @@ def sweeps(panel: Panel, links: ItemLinks, whole: np.ndarray) -> dict[str, float
 
 def to_the_same_fit(values: np.ndarray, lengths: np.ndarray) -> dict[str, float]:
     """Seconds until PARAFAC2's error, with no blanks, is within 0.2% of TensorLy's last."""
-    slices, norm = _slices(values, lengths, "float64"), np.linalg.norm(values.astype(float))
+    slices, norm = by_item(values, lengths, "float64"), np.linalg.norm(values.astype(float))
     peer = functools.partial(parafac2, slices, 12, random_state=0, return_errors=True)
     with threadpoolctl.threadpool_limits(1):
         errors = {init: np.array(peer(init=init, n_iter_max=50)[1]) for init in ("random", "svd")}
@@ -100,8 +101,8 @@ def to_the_same_fit(values: np.ndarray, lengths: np.ndarray) -> dict[str, float]
     for init, history in errors.items():
         if (history <= goal).any():
             run = functools.partial(peer, init=init, n_iter_max=int((history <= goal).argmax()) + 1)
-            for name, threads in _THREADS.items():
-                seconds[f"TensorLy, {init} start, {name}"] = _seconds(run, threads)
+            for name, threads in THREADS.items():
+                seconds[f"TensorLy, {init} start, {name}"] = timed(run, threads)
 
     settings = dataclasses.replace(_SETTINGS, shrinkage=0.0)
     ours = functools.partial(
@@ -114,11 +115,11 @@ def to_the_same_fit(values: np.ndarray, lengths: np.ndarray) -> dict[str, float]
     print(f"The goal is an error of {goal:.5f}. quatkg has {error:.5f} after {count} sweeps.")
     jax.clear_caches()
     for name in ("quatkg, with compiling", "quatkg, compiled"):
-        seconds[name] = _seconds(functools.partial(ours, iterations=count))
+        seconds[name] = timed(functools.partial(ours, iterations=count))
     return seconds
 
 
-def _show(title: str, seconds: dict[str, float], ours: str) -> None:
+def show(title: str, seconds: dict[str, float], ours: str) -> None:
     print(f"\n{title}")
     for name, value in seconds.items():
         print(f"  {name:48} {value:8.3f} s {value / seconds[ours]:6.1f}x", flush=True)
@@ -131,15 +132,15 @@ def main() -> None:
     unscored = quatkg.load_config("sp500", {"data.indicators": False, "data.holdout": 0.0})
 
     fit = functools.partial(quatkg.train, data=panel.frame, graph=graph)
-    whole = {name: _seconds(lambda: fit(config)) for name in ("with compiling", "compiled")}
-    whole["compiled, data.holdout=0"] = _seconds(lambda: fit(unscored))
-    complete = np.nan_to_num(_z_scores(fit(unscored).panel))
+    whole = {name: timed(lambda: fit(config)) for name in ("with compiling", "compiled")}
+    whole["compiled, data.holdout=0"] = timed(lambda: fit(unscored))
+    complete = np.nan_to_num(z_scores(fit(unscored).panel))
 
     times = sweeps(panel, link(graph, panel.items, 12), complete)
-    _show("A sweep", times, "quatkg, an M for each item")
+    show("A sweep", times, "quatkg, an M for each item")
     whole |= {f"50 sweeps: {name}": 50 * t for name, t in times.items() if "NumPy" in name}
-    _show("The default fit and fill, from a DataFrame", whole, "with compiling")
-    _show("To the same fit", to_the_same_fit(complete, panel.lengths), "quatkg, compiled")
+    show("The default fit and fill, from a DataFrame", whole, "with compiling")
+    show("To the same fit", to_the_same_fit(complete, panel.lengths), "quatkg, compiled")
 
 
 if __name__ == "__main__":

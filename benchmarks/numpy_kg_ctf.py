@@ -10,13 +10,17 @@ from quatkg.factorization.solver import Settings
 
 @dataclasses.dataclass
 class Loop:
-    """The data and the factors, by item. G is None for an item without links."""
+    """The data and the factors, by item. G is None for an item without links.
+
+    `past` holds each item's UᵀU and XᵀU of older rows, for an online update.
+    """
 
     settings: Settings
     x: list[np.ndarray]
     g: list[np.ndarray | None]
     v: np.ndarray
     r: np.ndarray
+    past: tuple[np.ndarray, np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         rank, dtype = self.settings.rank, self.v.dtype
@@ -53,6 +57,8 @@ class Loop:
             new = target @ np.linalg.inv(gram + (pull + ridge) * eye)
             u = self.u[k] = new + beta * (new - u)
             uu, xu = u.T @ u, x.T @ u
+            if self.past:
+                uu, xu = uu + self.past[0][k], xu + self.past[1][k]
             if c.shrinkage:
                 seen = self.observed[k].mean()
                 uu += seen * np.linalg.inv(eye + seen / rows / c.shrinkage * gram)

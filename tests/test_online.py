@@ -154,7 +154,7 @@ def test_any_arrival_is_taken_and_the_state_stays_one_size(saved):
         online.update._cache_size(),
     )
     for day in range(120, 160):
-        rows = TABLE[(DAY == day) & (rng.random(len(TABLE)) < 0.8)][: 1 if day == 125 else None]
+        rows = TABLE[(day == DAY) & (rng.random(len(TABLE)) < 0.8)][: 1 if day == 125 else None]
         rows = rows.assign(signal_2=None) if day % 7 == 0 else rows
         filled = stream.update(rows.iloc[::-1, ::-1].rename(columns=str.upper))
         assert filled.index.equals(rows.index[::-1]) and filled.notna().all(axis=None)

@@ -10,7 +10,6 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from quatkg.data import links as graphs
-from quatkg.data.indicators import is_indicator
 from quatkg.data.links import ItemLinks
 from quatkg.data.panels import ROW_NUMBERS, Panel, PanelSource, Schema, load_panel
 from quatkg.data.tables import Source
@@ -74,11 +73,10 @@ class Stream:
         try:
             panel = load_panel(rows, date_format=self.config.data.date_format, like=self.schema)
         except QuatkgError as error:
-            wanted = (name for name in self.schema.features if repr(name) in str(error))
-            if self.config.data.indicators and any(map(is_indicator, wanted)):
-                remedy = "Indicators depend on the whole history, so new rows must bring their own."
-                raise QuatkgError(f"{error}\n{remedy}") from error
-            raise
+            if not self.config.data.indicators:
+                raise
+            remedy = "Indicators depend on the whole history, so new rows must bring their own."
+            raise QuatkgError(f"{error}\n{remedy}") from error
         known = {name.lower() for name in (*self.schema.columns, *ROW_NUMBERS)}
         if strange := [name for name in panel.schema.columns if name.lower() not in known]:
             raise QuatkgError(f"The fit's table has no column {strange[0]!r}. Remove or rename it.")

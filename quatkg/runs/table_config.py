@@ -10,7 +10,7 @@ from quatkg.factorization.online import Schedule
 from quatkg.factorization.solver import Settings
 from quatkg.runs.config import Checker
 
-_ATOM_SMOOTHNESS = 1.0
+_ATOM_SMOOTHNESS = 10.0
 
 
 def table_config() -> ConfigDict:
