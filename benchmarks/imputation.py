@@ -13,6 +13,7 @@ A run is a config's name followed by overrides, and by any of these:
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from absl import app
 from ml_collections import ConfigDict
 
@@ -33,7 +34,12 @@ def measure(config: ConfigDict, options: dict[str, str]) -> dict[str, Any]:
         tails = graph["tail"].unique().tolist()
         others = np.random.default_rng(config.seed).permutation(tails)
         graph = graph.assign(tail=graph["tail"].map(dict(zip(tails, others, strict=True))))
-    metrics = quatkg.train(config, table, graph=graph).metrics
+    run = quatkg.train(config, table, graph=graph)
+    metrics = run.metrics
+    if config.replay.history:  # To show any drift.
+        errors = pd.DataFrame(run.history)[["test", "test_interpolation"]] ** 2
+        sixths = errors.groupby(np.arange(len(errors)) * 6 // len(errors)).mean() ** 0.5
+        metrics["test_by_sixth"] = sixths.round(4).to_dict("list")
     hidden = "test" if options.get("only") == "valid" else "devices"
     return {name: value for name, value in metrics.items() if not name.startswith(hidden)}
 

@@ -95,9 +95,7 @@ def main() -> None:
         )
     ends = {"first ten": seconds[:10], "last ten": seconds[-10:]}
     show("200 updates of 3 days", {k: statistics.median(v) for k, v in ends.items()}, "first ten")
-    print(
-        f"  After 10: {memory[9]}. After 200: {memory[-1]}. Over 1 s: {sum(s > 1 for s in seconds)}."
-    )
+    print(f"  After 10: {memory[9]}. After 200: {memory[-1]}. Slowest: {max(seconds):.2f} s.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import pathlib
 import re
 
 from quatkg.runs.config import default_config, flatten
+from quatkg.runs.table_config import table_config
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 
@@ -12,12 +13,11 @@ def test_the_python_examples_run():
         exec(block, names)
     assert len(names["answers"]) == 20
     assert names["scores"]["mrr"] > 0.5
+    assert names["today"].notna().all(axis=None) and names["state"].sweeps > 0
 
 
 def test_the_config_page_gives_every_field_with_its_default():
-    rows = re.findall(
-        r"^\| `([a-z_.]+)` \| `(.*?)` \|", (DOCS / "config.md").read_text(), re.MULTILINE
-    )
-    assert dict(rows) == {
-        name: str(value) or '""' for name, value in flatten(default_config()).items()
-    }
+    sections = (DOCS / "config.md").read_text().split("\n## ")[1:]
+    for section, config in zip(sections, (default_config(), table_config()), strict=True):
+        rows = re.findall(r"^\| `([a-z0-9_.]+)` \| `(.*?)` \|", section, re.MULTILINE)
+        assert dict(rows) == {name: str(value) or '""' for name, value in flatten(config).items()}

@@ -247,7 +247,8 @@ def copying(move):
     return moved
 
 os.rename, os.replace = copying(rename), copying(replace)
-os.unlink = lambda path, unlink=os.unlink: os._exit(9) if "state.npz" == os.path.basename(path) else unlink(path)
+unlink = os.unlink
+os.unlink = lambda path: os._exit(9) if os.path.basename(path) == "state.npz" else unlink(path)
 quatkg.update(workdir, sys.argv[2])
 """
 

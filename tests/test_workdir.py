@@ -146,6 +146,12 @@ def test_another_programs_files_are_not_overwritten(name, tiny_config, tmp_path)
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
 
 
+def test_a_format_1_run_opens_and_continues(tiny_config, saved_run, workdir):
+    Workdir(workdir).write_json("run.json", Workdir(workdir).record() | {"format": 1})
+    assert quatkg.load(workdir).metrics == quatkg.load(saved_run).metrics
+    assert len(quatkg.train(tiny_config(train__epochs=5), workdir=workdir).history) == 5
+
+
 def test_a_newer_format_is_refused(workdir):
     Workdir(workdir).write_json("run.json", {"format": 99})
     with pytest.raises(QuatkgError, match="format 99.*Upgrade"):

@@ -22,7 +22,8 @@ def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.n
         # A column that came as dates once and as text later, say, can only be text.
         columns = [frame[name] for frame in frames if name in frame]
         if len({column.dtype for column in columns}) > 1 and not all(map(is_number, columns)):
-            frames = [f.assign(**{name: as_text(f[name])}) if name in f else f for f in frames]
+            for frame in (frame for frame in frames if name in frame):
+                frame[name] = as_text(frame[name])
     frame = pd.concat(frames, ignore_index=True)
     if levels := [panels[0].frame.index.names[n] for n in key_levels(panels[0].frame)]:
         frame = frame.set_index(levels)

@@ -150,10 +150,8 @@ def _write_state(
 
 
 def _read_state(path: pathlib.Path) -> tuple[list[str], np.ndarray, ItemLinks | None, Learnt]:
-    labels, arrays = (
-        files.read_json(path / "state.json"),
-        {"m": None, "r": None} | _arrays(path / "state.npz"),
-    )
+    labels = files.read_json(path / "state.json")
+    arrays: dict[str, Any] = dict.fromkeys("mr") | _arrays(path / "state.npz")
 
     def group(kind: Any) -> Any:
         return kind(*(arrays[name] for name in kind._fields))

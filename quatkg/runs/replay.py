@@ -55,7 +55,8 @@ def replay(
         visible = scaling.extend(visible, arrived.values(), lengths)
         if not step:
             continue
-        fills, record = {"_interpolation": select_rows(line, rows).values()}, {"step": step}
+        fills = {"_interpolation": select_rows(line, rows).values()}
+        record: dict[str, float] = {"step": step}
         for name, stream in streams.items():
             began = time.perf_counter()
             filled = stream.add(arrived)
