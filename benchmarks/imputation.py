@@ -20,7 +20,7 @@ from ml_collections import ConfigDict
 import quatkg
 from benchmarks import runner, sources
 from quatkg.data.links import load_triples
-from quatkg.data.panels import load_panel
+from quatkg.data.panel_reader import load_panel
 
 
 def measure(config: ConfigDict, options: dict[str, str]) -> dict[str, Any]:

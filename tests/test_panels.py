@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from quatkg.data.panels import load_panel
+from quatkg.data.panel_reader import load_panel
 from quatkg.data.writing import csv_chunks, write_table
 from quatkg.errors import QuatkgError
 
@@ -98,6 +98,12 @@ def test_frames_and_binary_files_read_as_the_clean_table(tmp_path):
             assert_clean(load_panel(tmp_path / name))
 
 
+def test_compact_dates_are_dates_in_a_frame_as_in_a_file(tmp_path):
+    compact = FRAME.assign(date=FRAME["date"].str.replace("-", "").astype(int))
+    for panel in (load_panel(compact), read(tmp_path, compact.to_csv())):
+        np.testing.assert_array_equal(panel.times, load_panel(FRAME).times)
+
+
 def test_points_are_thousands_beside_decimal_commas(tmp_path):
     panel = read(tmp_path, "item;time;a;b\nx;1;1,5;1.234\nx;2;2,25;12.000\n")
     assert panel.column(1).tolist() == [1234, 12000]
@@ -117,12 +123,13 @@ def test_numbers_and_labels_are_written_as_they_were_read(tmp_path):
 
 def test_other_columns_pass_through_and_the_log_names_them(tmp_path, caplog):
     more = FRAME.assign(zip=["00501", "10001"] * 3, big=2**60 + 1, flag=True, empty="")
-    caplog.set_level(logging.INFO, "quatkg.data.panels")
+    caplog.set_level(logging.INFO, "quatkg.data.panel_reader")
     logging.getLogger("quatkg").propagate = True
     for panel in (read(tmp_path, more.to_csv(index=False)), load_panel(more)):
         assert_clean(panel)
         assert panel.frame["zip"][0] == "00501" and int(panel.frame["big"][0]) == 2**60 + 1
     assert caplog.text.count("sector, zip, big, flag, empty") == 2
+    assert_clean(load_panel(FRAME.assign(grade=pd.Categorical([1, 2] * 3))))
     assert load_panel(FRAME, features=["Volume"]).features == ["volume"]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import quatkg
 from quatkg.data import downloads, indicators, links
-from quatkg.data.panels import load_panel
+from quatkg.data.panel_reader import load_panel
 from quatkg.errors import QuatkgError
 
 STOCKKG = {
@@ -44,6 +44,7 @@ def test_stockkg_is_read_by_name_with_its_quirks(tmp_path, monkeypatch):
 def test_triples_are_linked_to_items_and_counted(tmp_path, content):
     (tmp_path / "links.csv").write_text(content)
     triples = links.load_triples(tmp_path / "links.csv")
+    assert triples.equals(links.load_triples([("Oil", "in", "B"), ("Oil", "in", "NA")]))
     assert links.link(triples, ["A", "C", "NA"], 2).triples.tolist() == [[0, 0, 2]]
     counts = links.summary(triples, ["A", "C", "NA"])
     assert counts == {"links": 1, "items_without_links": 2, "tails_not_in_table": 1}

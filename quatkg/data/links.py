@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import os
 import pathlib
 from collections.abc import Sequence
 
@@ -32,9 +33,11 @@ class ItemLinks:
     triples: np.ndarray
 
 
-def load_triples(source: Source) -> pd.DataFrame:
+def load_triples(source: Source | Sequence[Sequence[object]]) -> pd.DataFrame:
     """The distinct `head`, `relation` and `tail` of a table, a StockKG folder or `stockkg`."""
-    if not isinstance(source, pd.DataFrame):
+    if not isinstance(source, str | os.PathLike):
+        source = pd.DataFrame(source)
+    else:
         path = pathlib.Path(source).expanduser()
         if path.is_dir() or (source == "stockkg" and not path.exists()):
             source = read_stockkg(path if path.is_dir() else downloads.fetch("stockkg"))

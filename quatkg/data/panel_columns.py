@@ -1,7 +1,7 @@
 """Finds the item and time columns of a long table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from quatkg.data.numbers import holds_labels
 from quatkg.data.tables import Table
@@ -21,6 +21,15 @@ def is_header(row: Sequence[str], time_column: str) -> bool:
     """Whether a row of a file names a time column, and more."""
     patterns = [re.escape(time_column.strip())] if time_column else _TIME
     return sum(map(bool, row)) > 1 and any(_matching(pattern, row) for pattern in patterns)
+
+
+def require(table: Table, names: Iterable[str]) -> None:
+    """Raises `QuatkgError` if the table lacks one of an earlier table's columns."""
+    for name in names:
+        if not _matching(re.escape(name), table.header or []):
+            raise QuatkgError(
+                f"{table.name} has no {name!r} column, as the fit's table has. Add it."
+            )
 
 
 def named(table: Table, name: str, field: str) -> int:

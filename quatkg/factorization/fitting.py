@@ -63,8 +63,8 @@ _init = jax.jit(solver.init, static_argnums=0)
 def fit(
     values: Float[np.ndarray, "features rows"],
     lengths: Int[np.ndarray, " items"],
-    links: Links | None = None,
-    settings: Settings = Settings(),  # noqa: B008
+    links: Links | None,
+    settings: Settings,
     *,
     step: Step = solver.step,
     iterations: int = 100,

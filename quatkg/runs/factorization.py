@@ -11,7 +11,8 @@ import pyarrow
 from ml_collections import ConfigDict
 
 from quatkg.data import downloads, links
-from quatkg.data.panels import Panel, PanelSource
+from quatkg.data.panel_reader import PanelSource
+from quatkg.data.panels import Panel
 from quatkg.data.synthetic_stocks import synthetic_stocks
 from quatkg.data.tables import Source
 from quatkg.errors import QuatkgError

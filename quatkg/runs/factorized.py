@@ -11,7 +11,8 @@ from ml_collections import ConfigDict
 from quatkg.data import links as graphs
 from quatkg.data.indicators import add_indicators, is_indicator
 from quatkg.data.links import ItemLinks
-from quatkg.data.panels import Panel, PanelSource, Schema, load_panel
+from quatkg.data.panel_reader import PanelSource, load_panel
+from quatkg.data.panels import Panel, Schema
 from quatkg.data.tables import Source
 from quatkg.errors import QuatkgError
 from quatkg.factorization import components

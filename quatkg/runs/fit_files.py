@@ -40,9 +40,7 @@ def save(folder: Workdir, run: Factorization) -> None:
         if run.triples is not None:
             write_table(run.triples, path / "graph.parquet")
         if run.learnt:
-            panel = run.panel
-            latest = panel.times[np.cumsum(panel.lengths) - 1]
-            _write_state(path, panel.items, latest, run.links, run.learnt)
+            _write_state(path, run.panel.items, run.panel.latest, run.links, run.learnt)
     for path in folder.checkpoints.iterdir():
         if path.name != step:
             shutil.rmtree(path, ignore_errors=True)

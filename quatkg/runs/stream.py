@@ -11,7 +11,8 @@ from ml_collections import ConfigDict
 
 from quatkg.data import links as graphs
 from quatkg.data.links import ItemLinks
-from quatkg.data.panels import ROW_NUMBERS, Panel, PanelSource, Schema, load_panel
+from quatkg.data.panel_reader import ROW_NUMBERS, PanelSource, load_panel
+from quatkg.data.panels import Panel, Schema
 from quatkg.data.tables import Source
 from quatkg.errors import QuatkgError
 from quatkg.factorization import coupling, streaming
@@ -59,8 +60,7 @@ class Stream:
         """The stream that goes on from a fit of `panel`."""
         require_streaming(config)
         assert learnt is not None
-        latest = panel.times[np.cumsum(panel.lengths) - 1]
-        return cls(config, panel.schema, panel.items, latest, lambda: triples, links, learnt)
+        return cls(config, panel.schema, panel.items, panel.latest, lambda: triples, links, learnt)
 
     def update(self, rows: PanelSource, graph: Source | None = None) -> Any:
         """Adds rows, and any new links, and returns the rows filled. An error changes nothing."""
@@ -121,7 +121,7 @@ class Stream:
         new.latest = np.resize(self.latest, len(items)).astype(
             np.result_type(self.latest, panel.times)
         )
-        new.latest[ids] = panel.times[np.cumsum(panel.lengths) - 1]
+        new.latest[ids] = panel.latest
         vars(self).update(vars(new))
         return Filled(filled.values.take(back, 1), filled.by_factors.take(back, 1), filled.loss)
 

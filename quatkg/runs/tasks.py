@@ -23,7 +23,7 @@ def train(
         config: From `load_config`, or a name for it to load.
         data: In place of the config's. For completion, a graph or anything that `load_facts`
             reads. For factorization, a long table as a path or DataFrame, or a list of arrays.
-        graph: For factorization, in place of `data.graph`: triples, as a path or DataFrame.
+        graph: For factorization, in place of `data.graph`: triples, as a path, DataFrame or list.
         workdir: Where to save the run, and to resume it from. Without one, nothing is written.
 
     Returns:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from quatkg.data.links import load_triples
-from quatkg.data.panels import PanelSource
+from quatkg.data.panel_reader import PanelSource
 from quatkg.data.tables import Source
 from quatkg.runs import fit_files
 from quatkg.runs.workdir import Workdir
