@@ -1,5 +1,6 @@
 """The methods behind `model.name`. All but PARAFAC2-ALS are KG-CTF with other settings."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ def parafac2_step(
         jnp.zeros_like(state.q),
     )
     q = jax.vmap(updates.q_map)(sums.uu, (state.h[None] * state.s[:, None, :]) @ upper.T[None])
-    xq = sums.xu @ q
+    xq, push = sums.xu @ q, functools.partial(solver.push, beta=state.momentum)
 
     def with_u(h: Array) -> updates.SeriesSums:
         # The loss takes QᵀQ as I even where an item is too short for that, as the direct fit does.
@@ -43,12 +44,12 @@ def parafac2_step(
         h, v, s = factors
         if not settings.frozen:
             target = ((v.T[None] @ xq) * s[:, :, None]).sum(0)
-            h = linalg.solve((v.T @ v) * (s.T @ s), target).T
-            v = updates.update_v(with_u(h), s, ones, 0.0)
+            h = push(linalg.solve((v.T @ v) * (s.T @ s), target).T, h)
+            v = push(updates.update_v(with_u(h), s, ones, 0.0), v)
         # Every item has the same UᵀU, and so the same system.
         shared = updates.SeriesSums(h.T @ h, with_u(h).xu)
         axes = (updates.SeriesSums(None, 0), None, None, None)  # type: ignore[arg-type]
-        return h, v, jax.vmap(updates.update_s, axes)(shared, v, ones, 0.0)
+        return h, v, push(jax.vmap(updates.update_s, axes)(shared, v, ones, 0.0), s)
 
     h, v, s = jax.lax.fori_loop(0, _CP_SWEEPS, cp_sweep, (state.h, state.v, state.s))
     misfit = solver.feature_misfit(with_u(h), squares.sum(0), s, v)

@@ -164,9 +164,9 @@ def step(
     if links and m is not None:
         graph = coupling.graph_sums(links, m), r, settings.graph
     update_s = jax.vmap(updates.update_s, (0, None, None, None, (0, None, None) if links else None))
-    s = _push(update_s(series, v, weights, settings.l2_weight, graph), s, beta)
+    s = push(update_s(series, v, weights, settings.l2_weight, graph), s, beta)
     if not settings.frozen:
-        v = _push(updates.update_v(series, s, weights, settings.l2_weight), v, beta)
+        v = push(updates.update_v(series, s, weights, settings.l2_weight), v, beta)
         h = updates.update_h(sums.qu, sums.norms)
     if links and m is not None and r is not None:
         m, r, graph_loss = _update_graph(settings, links, m, s, r)
@@ -215,7 +215,8 @@ def judge(
     )
 
 
-def _push(new: Array, old: Array, beta: Array) -> Array:
+def push(new: Array, old: Array, beta: Array) -> Array:
+    """Momentum: a factor's update, carried on by a share `beta` of the way that it has come."""
     return new + beta * (new - old)
 
 
@@ -233,7 +234,7 @@ def _update_rows(
     if smooth:
         offset = -(1 + beta) * smooth / 2 * b[data.item] @ jax.grad(roughness, 1)(data, state.u)
     vs = state.v[None] * state.s[:, None, :]
-    return sweep_rows(data, state.u, vs, (1 + beta) * from_x, _push(from_u, eye, beta), offset)
+    return sweep_rows(data, state.u, vs, (1 + beta) * from_x, push(from_u, eye, beta), offset)
 
 
 def _shrinkage(
