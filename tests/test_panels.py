@@ -146,6 +146,8 @@ def test_the_item_column_is_found_or_asked_for():
     ]
     assert items(FRAME.assign(name=FRAME["ticker"] + " Inc")) == ["007", "7", "NA"]
     assert items(FRAME[:3][["date", "price"]]) == [""]
+    apart = FRAME.rename(columns={"ticker": "name"}).assign(date=range(6), sector="Oil")
+    assert items(apart.iloc[:, ::-1]) == ["007", "7", "NA"]
     for unclear in (numbered, FRAME.assign(owner=FRAME["ticker"] + " Inc")):
         with pytest.raises(QuatkgError, match="data.item_column"):
             items(unclear.rename(columns={"ticker": "store"}))

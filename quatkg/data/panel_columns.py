@@ -61,9 +61,10 @@ def item_position(table: Table, time: int, others: Sequence[int]) -> int | None:
     if not cells[time].duplicated().any():
         # With no time shared, text that repeats could be an item, or just a weekday or a status.
         found = [p for p in found if not cells[p].is_unique]
-        if not found:
-            return None
-        found = [p for p in found if p in ids or cells[p].nunique() == 1][:1]
+        varied = [p for p in found if cells[p].nunique() > 1]
+        if not varied:
+            return next(iter([p for p in found if p in ids] or found), None)
+        found = [p for p in varied if p in ids]
     if len(found) > 1:
         clashes = {p: cells.duplicated([p, time]).sum() for p in found}
         # A column that differs in every row is a note or a row's number.

@@ -36,4 +36,7 @@ def update(folder: Workdir, rows: PanelSource, graph: Source | None) -> Any:
         fit_files.save_update(folder, key, stream, filled, panel.blank(), more is not None)
     counts = len(panel.order), len(panel.items), len(stream.items) - known
     _log.info("Added: rows %d, items %d, of which new %d.", *counts)
+    if more is not None:
+        matched = more["tail"].isin(stream.items).sum()
+        _log.info("Of %d triples given, %d end in an item.", len(more), matched)
     return filled.as_given()
