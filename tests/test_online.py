@@ -283,7 +283,9 @@ def test_the_replay_scores_each_block_on_what_had_arrived():
     assert [line["step"] for line in run.history] == [1, 2, 3] and "test_refit" in run.history[2]
     assert run.impute().notna().all(axis=None)
 
-    changed = TABLE.assign(signal_1=TABLE["signal_1"].mask(DAY >= 140, TABLE["signal_1"] * 50))
+    calendar = np.unique(DAY)
+    third = DAY.ge(calendar[round(0.625 * len(calendar)) + 2 * 20])
+    changed = TABLE.assign(signal_1=TABLE["signal_1"].mask(third, TABLE["signal_1"] * 50))
     settings.replay.refits = 0
     other = quatkg.train(settings, changed, graph=LINKS).history
     for name in ("loss", "test", "test_factors", "test_dash", "test_interpolation"):

@@ -121,10 +121,12 @@ def test_numbers_and_labels_are_written_as_they_were_read(tmp_path):
     assert back["item"].tolist() == labels and back["=x"].tolist() == values
 
 
-def test_other_columns_pass_through_and_the_log_names_them(tmp_path, caplog):
+def test_other_columns_pass_through_and_the_log_names_them(tmp_path, caplog, monkeypatch):
     more = FRAME.assign(zip=["00501", "10001"] * 3, big=2**60 + 1, flag=True, empty="")
     caplog.set_level(logging.INFO, "quatkg.data.panel_reader")
-    logging.getLogger("quatkg").propagate = True
+    # The command line, if a test has run it, has given this logger a handler of its own.
+    monkeypatch.setattr(logging.getLogger("quatkg"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("quatkg"), "propagate", True)
     for panel in (read(tmp_path, more.to_csv(index=False)), load_panel(more)):
         assert_clean(panel)
         assert panel.frame["zip"][0] == "00501" and int(panel.frame["big"][0]) == 2**60 + 1

@@ -114,3 +114,14 @@ def test_real_prices_are_filled_better_than_by_interpolation(data_folder, file, 
     ).metrics
     assert list(metrics["data"].values())[:4] == sizes
     assert metrics["test"]["rmse"] < metrics["test_interpolation"]["rmse"]
+
+
+def test_new_items_get_their_indicators_and_new_rows_must_bring_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("QUATKG_CACHE", str(tmp_path))
+    table = prices(100).assign(item="a", time=range(100), volume_in_dollars=np.arange(100.0))
+    settings = {"data.indicators": True, "model.rank": 2, "data.holdout": 0.0}
+    run = quatkg.train(quatkg.load_config("table", settings), table)
+    short = run.transform(table[:20].assign(item="b")).impute()
+    assert list(short) == list(run.impute()) and short.notna().all(axis=None)
+    with pytest.raises(QuatkgError, match="must bring their own"):
+        run.stream().update(table[:1].assign(time=100))

@@ -57,16 +57,14 @@ def add_indicators(panel: Panel, names: Sequence[str] = ()) -> Panel:
     added = pd.DataFrame({name: found.pop(name)[panel.place] for name in names}, copy=False)
     frame = pd.concat([panel.frame, added.set_axis(panel.frame.index)], axis=1)
     schema = dataclasses.replace(
-        panel.schema, columns=panel.schema.columns + names, features=panel.schema.features + names
+        panel.schema,
+        columns=panel.schema.columns + names,
+        features=panel.schema.features + names,
+        indicators=len(names),
     )
     return dataclasses.replace(
         panel, frame=frame, schema=schema, features=[*panel.features, *names]
     )
-
-
-def is_indicator(name: str) -> bool:
-    """Whether a feature is named as `ta` names its own."""
-    return name.startswith(("volume_", "volatility_", "trend_", "momentum_", "others_"))
 
 
 def indicators(prices: pd.DataFrame) -> pd.DataFrame:

@@ -56,8 +56,9 @@ def load_panel(
         item = panel_columns.item_position(table, time, others)
     if item == time or {item, time} & set(wanted):
         raise QuatkgError("The item, the time and the features must be different columns.")
-    kinds = {} if table.frame is None else table.frame.dtypes.rename(str)
-    others = [p for p in others if not isinstance(kinds.get(header[p]), pd.CategoricalDtype)]
+    if table.frame is not None:
+        categories = table.frame.columns[table.frame.dtypes == "category"].map(str)
+        others = [p for p in others if header[p] not in categories]
     names = {p: header[p] for p in wanted or others if p != item}
     numbers = read_numbers(table, names, required=bool(wanted))
     if not like and (empty := [names[p] for p in wanted if numbers[p].isna().all()]):

@@ -22,6 +22,7 @@ class Schema:
         features: The names of the columns that are modelled.
         day_first: How the table writes dates such as 03/04/2014, if it has any.
         from_arrays: Whether the table was made from an array for each item.
+        indicators: How many of the features, at the end, were computed and not read.
     """
 
     columns: list[str]
@@ -30,6 +31,7 @@ class Schema:
     features: list[str]
     day_first: bool | None
     from_arrays: bool
+    indicators: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

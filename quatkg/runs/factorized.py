@@ -9,7 +9,7 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from quatkg.data import links as graphs
-from quatkg.data.indicators import add_indicators, is_indicator
+from quatkg.data.indicators import add_indicators
 from quatkg.data.links import ItemLinks
 from quatkg.data.panel_reader import PanelSource, load_panel
 from quatkg.data.panels import Panel, Schema
@@ -141,10 +141,11 @@ class Factorization:
 
 def read_panel(config: ConfigDict, source: PanelSource, like: Schema | None = None) -> Panel:
     """Reads series as a config says. With `like`, they must have that table's features."""
-    data, added = config.data, []
-    if like and data.indicators:
-        added = list(filter(is_indicator, like.features))
-        like = dataclasses.replace(like, features=like.features[: -len(added)])
+    data = config.data
+    added: list[str] = []
+    if like and like.indicators:
+        read, added = like.features[: -like.indicators], like.features[-like.indicators :]
+        like = dataclasses.replace(like, features=read)
     panel = load_panel(
         source,
         item_column=data.item_column,
@@ -153,4 +154,4 @@ def read_panel(config: ConfigDict, source: PanelSource, like: Schema | None = No
         date_format=data.date_format,
         like=like,
     )
-    return add_indicators(panel, added) if data.indicators else panel
+    return add_indicators(panel, added) if data.indicators or added else panel

@@ -73,7 +73,7 @@ class Stream:
         try:
             panel = load_panel(rows, date_format=self.config.data.date_format, like=self.schema)
         except QuatkgError as error:
-            if not self.config.data.indicators:
+            if not self.schema.indicators:
                 raise
             remedy = "Indicators depend on the whole history, so new rows must bring their own."
             raise QuatkgError(f"{error}\n{remedy}") from error
