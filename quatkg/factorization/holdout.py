@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from quatkg.factorization.packing import series_counts, series_sums
+
 PATTERNS = ("cells", "runs", "rows")
 
 _VALID_SHARE = 0.02
@@ -47,8 +49,7 @@ class Holdout(NamedTuple):
         valid_share = np.clip(_VALID_SHARE, *np.divide(_VALID_CELLS, rows * features))
         valid_share = min(valid_share, (1 - self.share) / 10)
         hidden = np.flatnonzero(observed & (lots < self.share + valid_share))
-        starts = np.cumsum(lengths) - lengths
-        taken = np.diff(np.searchsorted(hidden, np.r_[starts, rows]))
-        hidden = hidden[np.repeat(np.add.reduceat(observed, starts, dtype=int) - taken >= 2, taken)]
+        taken = series_counts(hidden, lengths)
+        hidden = hidden[np.repeat(series_sums(observed, lengths) - taken >= 2, taken)]
         hidden, test = hidden.astype(np.int32), lots[hidden] < self.share
         return {"valid": hidden[~test], "test": hidden[test]}

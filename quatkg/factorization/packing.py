@@ -55,10 +55,9 @@ class Layout:
             options = np.r_[1, 2, 4, 8, 16 : _LONGEST_BLOCK + 1 : 16]
             blocks = -(-sizes[None, :] // options[:, None]) @ counts
             length = int(options[np.argmin(blocks * (options + _BLOCK_COST))])
+        length = bucket(length) if bucketed else length
         blocks = int((-(-lengths // length)).sum())
-        if bucketed:
-            length = bucket(length)
-            blocks = bucket(max(int((-(-lengths // length)).sum()), len(lengths)))
+        blocks = bucket(max(blocks, len(lengths))) if bucketed else blocks
         groups = min(-(-blocks * length * max(features, 32) // _GROUP_CELLS), blocks)
         group = -(-blocks // groups)
         return cls(lengths, (-(-blocks // group), group, length))
@@ -93,7 +92,8 @@ class Layout:
     def blocks(self, values: Float[np.ndarray, "features rows"]) -> Blocks:
         """Packs a panel in which NaN is a blank."""
         item, first, _ = (part.reshape(self.shape[:2]).astype(np.int32) for part in self.spans())
-        observed = self.lengths[:, None] - blank_counts(values, self.lengths).T
+        blanks = [series_counts(np.flatnonzero(np.isnan(row)), self.lengths) for row in values]
+        observed = self.lengths[:, None] - np.transpose(blanks)
         counts = (np.asarray(count, values.dtype) for count in (self.lengths, observed))
         return Blocks(self.pack(values, np.nan), *jax.device_put((item, first, *counts)))
 
@@ -106,12 +106,11 @@ def bucket(size: int, coarse: bool = False) -> int:
     return -(-size // step) * step
 
 
-def blank_counts(
-    values: Float[np.ndarray, "features rows"], lengths: Int[np.ndarray, " items"]
-) -> Int[np.ndarray, "features items"]:
-    """The blanks in each series."""
-    bounds = np.r_[0, np.cumsum(lengths)]
-    return np.diff([np.flatnonzero(np.isnan(row)).searchsorted(bounds) for row in values])
+def series_counts(
+    rows: Int[np.ndarray, " some"], lengths: Int[np.ndarray, " items"]
+) -> Int[np.ndarray, " items"]:
+    """How many of these rows, in ascending order, each item has."""
+    return np.diff(rows.searchsorted(np.r_[0, np.cumsum(lengths)]))
 
 
 def series_sums(column: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from quatkg.factorization.packing import series_sums
+from quatkg.factorization.packing import series_counts, series_sums
 
 
 class Scale(NamedTuple):
@@ -22,7 +22,7 @@ def standardize(
 ) -> tuple[Float[np.ndarray, " rows"], Scale]:
     """A feature's z-scores, with NaN where it is blank or its series is constant."""
     starts, blanks = np.cumsum(lengths) - lengths, np.flatnonzero(np.isnan(column))
-    counts = lengths - np.diff(np.searchsorted(blanks, np.r_[starts, len(column)]))
+    counts = lengths - series_counts(blanks, lengths)
     # Measured from its least value, a constant series is exactly zero.
     least = np.nan_to_num(np.fmin.reduceat(column, starts))
     z = column - np.repeat(least, lengths)

@@ -121,17 +121,13 @@ class Factorization:
         return self.learnt
 
     def _entities(self, links: ItemLinks, m: np.ndarray) -> tuple[np.ndarray, pd.Index]:
-        packed = packed_links(self.config, links, len(self.panel.items))
-        if packed is None or packed.entity is not None:
+        if self.config.model.entities == "shared":
             return m[: len(links.entities)], pd.Index(links.entities, name="entity")
+        packed = packed_links(self.config, links, len(self.panel.items))
+        assert packed is not None
+        maps = entity_maps(packed, m[: len(packed.g), : packed.g.shape[1]])
         entity, relation, item = links.triples.T
-        rows = (
-            pd.DataFrame(
-                entity_maps(packed, m[: len(packed.g), : packed.g.shape[1]])[item, relation]
-            )
-            .groupby([item, entity])
-            .sum()
-        )
+        rows = pd.DataFrame(maps[item, relation]).groupby([item, entity]).sum()
         index = pd.MultiIndex.from_tuples(
             [(self.panel.items[k], links.entities[e]) for k, e in rows.index],
             names=["item", "entity"],
