@@ -18,12 +18,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from absl import app, flags
 from jaxtyping import Array
 
 from quatkg import quaternion
-from quatkg.completion import examples, known, losses, ranking, scoring, training
+from quatkg.completion import augmentation, examples, known, losses, ranking, scoring, training
 from quatkg.completion.model import Ids, Params, Rows, Sizes, init_params, mapped_rows
 from quatkg.completion.tquate import TQuatE
 from quatkg.data.facts import load_facts
@@ -48,8 +49,11 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "dropout": (0.0, 0.1, 0.2, 0.3, 0.5),
     "relation_loss": (0.0, 0.05, 0.25, 1.0),
     "batch_size": (1000, 500, 2000, 4000),
+    "duality_weight": (0.0, 0.005, 0.01, 0.02),
+    "augment": (0.0, 0.3, 0.5, 0.7),
 }
-FIXED = {"scaled": False, "dim": 800, "epochs": 30}
+# `entities` above 0 keeps the facts among that many of the busiest entities, to train faster.
+FIXED = {"scaled": False, "dim": 800, "epochs": 30, "entities": 0}
 BASE = {**NUMBERS, **{name: values[0] for name, values in CHOICES.items()}, **FIXED}
 
 _DATA = flags.DEFINE_string("data", None, "A folder of splits.", required=True)
@@ -77,9 +81,7 @@ class Variant(TQuatE):
     key: Array | None = None
 
     def turn(self, time: Ids) -> Rows:
-        if self.scaled:
-            return self.rotation[time] / self.rotation_init
-        return mapped_rows(quaternion.normalize, self.rotation, time)
+        return self.rotation[time] / self.rotation_init if self.scaled else super().turn(time)
 
     def timed_relation(self, relation: Ids, time: Ids) -> Rows:
         count = self.sizes.relations
@@ -121,15 +123,24 @@ def _model(sizes: Sizes, recipe: Recipe, key: Array | None = None) -> Variant:
 
 
 @functools.cache
-def _data(path: str) -> tuple[Sizes, examples.Batch, examples.Facts, known.Known]:
+def _data(
+    path: str, entities: int
+) -> tuple[Sizes, examples.Batch, augmentation.Moves, examples.Facts, known.Known]:
     graph = load_facts(path)
-    sizes = Sizes(*graph.sizes)
-    index = known.index_facts(graph.facts("train", "valid"), sizes)
+    sizes, train, valid = Sizes(*graph.sizes), graph.facts("train"), graph.facts("valid")
+    if entities:
+        uses = np.bincount(train[:, [0, 2]].ravel(), minlength=sizes.entities)
+        place = np.argsort(np.argsort(-uses, kind="stable"))
+        for facts in (train, valid):
+            facts[:, [0, 2]] = place[facts[:, [0, 2]]]
+        train, valid = (f[f[:, [0, 2]].max(axis=1) < entities] for f in (train, valid))
+        sizes = sizes._replace(entities=entities)
     return (
         sizes,
-        examples.training_examples(graph.facts("train"), sizes),
-        graph.facts("valid"),
-        index,
+        examples.training_examples(train, sizes),
+        augmentation.observed_moves(train, sizes),
+        valid,
+        known.index_facts(np.concatenate([train, valid]), sizes),
     )
 
 
@@ -165,7 +176,7 @@ def _epoch(
 
 def train(path: str, recipe: Recipe) -> Recipe:
     """Validation MRR every ten epochs, of the parameters and of their average over epochs."""
-    sizes, data, valid, index = _data(path)
+    sizes, data, moves, valid, index = _data(path, recipe["entities"])
     precision = hardware.fastest_precision()
     numbers = {name: float(recipe[name]) for name in NUMBERS}
     choices = tuple((name, recipe[name]) for name in (*CHOICES, "scaled", "dim"))
@@ -177,8 +188,9 @@ def train(path: str, recipe: Recipe) -> Recipe:
     curves: dict[str, list[float]] = {"mrr": [], "mrr_averaged": []}
     for epoch in range(1, recipe["epochs"] + 1):
         order = examples.epoch_order(len(data.head), recipe["batch_size"], 0, epoch)
-        state = _epoch(sizes, choices, precision, numbers, state, data, order)
-        average = optax.incremental_update(state[0], average, min(4 / epoch, 1))
+        moved = augmentation.moved(data, moves, recipe["augment"], 0, epoch)
+        state = _epoch(sizes, choices, precision, numbers, state, moved, order)
+        average = training.averaged(average, state[0], epoch)
         if epoch % 10 == 0:
             for curve, params in zip(curves.values(), (state[0], average), strict=True):
                 params = {**params, "rotation": params["rotation"] / (recipe["rotation_init"] or 1)}

@@ -6,13 +6,15 @@ python launch.py --config=configs/gdelt.py:paper
 
 from ml_collections import ConfigDict
 
-from quatkg.runs.config import benchmark_config
+from quatkg.runs.config import benchmark_config, use_paper_penalty
 
 
 def get_config(variant: str = "") -> ConfigDict:
     weight = 0.0001
     config = benchmark_config("gdelt", variant, paper_embedding_weight=weight)
-    # So dense a graph needs far less shrinkage than ICEWS, and most queries have several answers.
-    config.model.update(embedding_weight=weight, embedding_power=4.0)
-    config.train.group = 1 if variant == "paper" else 8
+    if not variant:
+        # So dense a graph needs far less shrinkage than ICEWS, and its queries have many answers.
+        use_paper_penalty(config, weight)
+        config.model.time_weight = 0.01
+        config.train.group = 8
     return config

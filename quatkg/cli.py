@@ -18,6 +18,7 @@ In a clone, `python launch.py` is the same program.
 
 import json
 import logging
+import os
 import pathlib
 import sys
 from collections.abc import Sequence
@@ -77,7 +78,7 @@ def _flags() -> flags.FlagValues:
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
     flags.DEFINE_integer("top", 10, "predict: answers for each query.", flag_values=values)
-    text = "predict: the facts that may serve as evidence. Embedding scores use none."
+    text = "predict: the facts that serve as evidence. The metrics use train."
     flags.DEFINE_enum("evidence", "all", ["all", "train"], text, flag_values=values)
     flags.DEFINE_bool("help", False, "Show this text.", short_name="h", flag_values=values)
     values.set_gnu_getopt()
@@ -101,6 +102,7 @@ def _dispatch(argv: Sequence[str]) -> None:
         if not options[required].value:
             raise QuatkgError(f"{command} needs --{required}. See quatkg --help.")
 
+    _keep_compiled_code()
     if command == "train":
         config = _override(configs.load_config(options.config), rest)
         workdir = options.workdir or pathlib.Path("runs", configs.run_name(options.config))
@@ -111,6 +113,15 @@ def _dispatch(argv: Sequence[str]) -> None:
         print(json.dumps(quatkg.refit(options.workdir, options.output).metrics, indent=2))
     else:
         _answer(command, options)
+
+
+def _keep_compiled_code() -> None:
+    """Turns on JAX's persistent cache. JAX reads these when it is imported, and the user's win."""
+    from quatkg.data.downloads import cache_folder
+
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 
 def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
@@ -144,8 +155,8 @@ def _answer(command: str, options: flags.FlagValues) -> None:
     elif command == "impute":
         table = quatkg.load(folder.path).panel.frame
     else:
-        query = {name: options[name].value for name in _QUERY}
-        table = quatkg.load(folder.path).predict(options.input, **query, top=options.top)
+        query = {name: options[name].value for name in (*_QUERY, "top", "evidence")}
+        table = quatkg.load(folder.path).predict(options.input, **query)
     if output:
         writing.write_table(table, output)
     else:

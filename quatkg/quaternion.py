@@ -38,7 +38,7 @@ def inner(p: Quaternions, q: Quaternions) -> Float[Array, "..."]:
 
 def normalize(q: Quaternions) -> Quaternions:
     """q / |q| for each quaternion. Zero stays zero, with a finite gradient."""
-    return q * jax.lax.rsqrt(_squared_modulus(q) + 1e-20)
+    return q * jax.lax.rsqrt(squared_modulus(q) + 1e-20)
 
 
 def rotate(q: Quaternions, unit: Quaternions) -> Quaternions:
@@ -52,14 +52,14 @@ def power_norm(q: Float[Array, "... parts k"], power: float) -> Float[Array, "..
 
     `power` is a Python number, 2 or more. The gradient is finite at zero.
     """
-    squared = _squared_modulus(q)
+    squared = squared_modulus(q)
     return jnp.sum(squared * _modulus_to(squared, power - 2), axis=(-2, -1))
 
 
 @power_norm.defjvp
 def _power_norm_jvp(power: float, primals: tuple[Array], dots: tuple[Array]) -> tuple[Array, Array]:
     (q,), (dq,) = primals, dots
-    slope = power * _modulus_to(_squared_modulus(q), power - 2) * q
+    slope = power * _modulus_to(squared_modulus(q), power - 2) * q
     return power_norm(q, power), inner(slope, dq)
 
 
@@ -75,12 +75,13 @@ def _parts(q: Array) -> list[Array]:
 
 
 @jax.custom_vjp
-def _squared_modulus(q: Array) -> Array:
+def squared_modulus(q: Float[Array, "... parts k"]) -> Float[Array, "... 1 k"]:
+    """|q_i|² for each of `k` quaternions, or of `k` complex numbers."""
     # A sum of slices fuses with its neighbours, where a reduction would be a pass of its own.
     return functools.reduce(jnp.add, [part * part for part in _parts(q)])
 
 
-_squared_modulus.defvjp(lambda q: (_squared_modulus(q), q), lambda q, g: (2 * g * q,))
+squared_modulus.defvjp(lambda q: (squared_modulus(q), q), lambda q, g: (2 * g * q,))
 
 
 def _conjugate_parts(q: Array) -> list[Array]:

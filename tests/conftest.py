@@ -1,5 +1,6 @@
 import os
 import pathlib
+import tempfile
 
 import hypothesis
 import jax
@@ -9,6 +10,16 @@ import quatkg
 from quatkg import cli
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Compiled code is shared between tests and the commands they start, and not kept afterwards.
+COMPILED = tempfile.TemporaryDirectory()
+CACHE = {
+    "jax_compilation_cache_dir": COMPILED.name,
+    "jax_compilation_cache_max_size": 2**28,
+    "jax_persistent_cache_min_compile_time_secs": 0.1,
+}
+for option, value in CACHE.items():
+    os.environ[option.upper()] = str(value)
+    jax.config.update(option, value)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None

@@ -42,6 +42,8 @@ def loss(model, params, facts):
         )
         total += np.log(np.exp(logits).sum()) - logits[tail]
         total += model.embedding_weight * sum(norm(x, model.embedding_power) for x in factors)
+        h, w, t = (np.sum(x**2, axis=0) for x in factors)
+        total += model.duality_weight * np.sum(w * (h + t))
     tables = [params[name] for name in ("rotation", "phase") if name in params]
     steps = np.diff(tables if model.smooth_apart else [sum(tables)], axis=1)
     return total / len(facts) + model.time_weight * norm(steps, model.time_power) / steps.shape[1]

@@ -67,7 +67,8 @@ def test_train_evaluate_and_predict(command, facts, tmp_path, monkeypatch):
         ("--config=demo --config.train.epochs=0", "train.epochs must be 1 or more"),
         ("--config=demo --config.train.precision=half", "auto, float32, bfloat16"),
         ("--config=demo --config.data.time_unit=7", "for dates use"),
-        ("--config=demo --config.rerank.enabled=True", "no re-ranker"),
+        ("--config=demo --config.rerank.candidates=1", "rerank.candidates must be from 2 to 512"),
+        ("--config=demo --config.train.augment=1", "train.augment must be from 0 to below 1"),
         ("--config=demo --epochs=3", "epochs"),
         ("--config=demo --workdir=short.csv", "Cannot use short.csv as a workdir"),
         ("--workdir=RUN", "train needs --config"),
@@ -105,7 +106,8 @@ def test_the_paper_variant_has_the_papers_settings(name, weight):
     model, train = config.model, config.train
     assert (config.data.name, model.name, model.dim) == (name, "tquate", 4000)
     assert (model.embedding_weight, model.time_weight) == (weight, 0.1)
-    assert not model.smooth_apart
+    assert not (model.smooth_apart or model.duality_weight or train.augment or train.average)
+    assert not config.rerank.enabled
     assert (model.embedding_power, model.time_power, model.rotation_init) == (4, 4, 0)
     assert (train.epochs, train.learning_rate, train.patience, train.group) == (200, 0.1, 0, 1)
 

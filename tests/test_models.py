@@ -42,8 +42,9 @@ def test_scores_match_the_float64_version(periodic):
     [
         (Sizes(4, 2, 3), 12, 1, {}),
         (Sizes(3, 1, 2), 12, 3, {"embedding_power": 3, "time_power": 2, "smooth_apart": True}),
+        (Sizes(3, 1, 2), 12, 3, {"embedding_power": 2, "duality_weight": 0.04}),
         (Sizes(17, 2, 9), 3, 1, {"embedding_power": 3}),
-        (Sizes(17, 2, 9), 2, 2, {"periodic": False, "time_power": 3}),
+        (Sizes(17, 2, 9), 2, 2, {"periodic": False, "time_power": 3, "duality_weight": 0.04}),
     ],
 )
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("bfloat16", 2e-2)])
@@ -123,6 +124,17 @@ def test_complex_baselines_match_their_formulas(name):
         timed = np.pi * timed + (1 + 1j) * phase
     expected = ((z["entity"] * timed) @ z["entity"].conj().T).real
     np.testing.assert_allclose(score_matrix(model, params, 1, 2), expected, atol=1e-5)
+
+
+def test_the_scaled_model_multiplies_each_relation_by_the_squared_modulus_of_its_rotation():
+    scaled, plain = (
+        catalog.make_model({"name": name, "dim": 8, "periodic": False}, Sizes(5, 2, 3))
+        for name in ("tquate-scaled", "tquate")
+    )
+    params = random_params(plain)
+    grown = params | {"relation": params["relation"] * np.sum(params["rotation"][2] ** 2, axis=0)}
+    expected = score_matrix(plain, grown, 1, 2)
+    np.testing.assert_allclose(score_matrix(scaled, params, 1, 2), expected, atol=1e-5)
 
 
 def test_quate_multiplies_by_a_unit_relation():

@@ -23,7 +23,7 @@ def log_probabilities(run, **query):
 def test_probabilities_are_the_softmax_over_every_entity(run, given, reciprocal):
     params = {name: np.float64(table) for name, table in run.params.items()}
     entity, relation = run.graph.entities.index("Birch Bay"), run.graph.relations.index("visits")
-    logits = reference.scores(params, entity, relation + reciprocal, 4)
+    logits = run.stages.pipeline.scale * reference.scores(params, entity, relation + reciprocal, 4)
     found = log_probabilities(run, **{given: "Birch Bay"}, relation="visits", time="5 Jan 2024")
     np.testing.assert_allclose(found, logits - np.log(np.exp(logits).sum()), atol=1e-4)
 
@@ -79,6 +79,7 @@ def test_a_day_without_facts_lies_between_its_neighbours(run):
         ({"tail": "Birch Bay"}, "either the head or the tail"),
         ({"head": None}, "either the head or the tail"),
         ({"top": 0}, "top must be 1 or more"),
+        ({"evidence": "valid"}, "evidence must be all or train"),
     ],
 )
 def test_a_bad_query_is_explained(run, change, message):

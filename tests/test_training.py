@@ -67,7 +67,8 @@ def test_splitting_an_epoch_into_scans_changes_nothing(monkeypatch):
     for flops in (1e15, 2e6):
         monkeypatch.setattr(epochs, "_FLOPS_PER_SCAN", {"cpu": flops, "accelerator": flops})
         state, lengths = trainer.init(jax.random.key(0)), []
-        after, loss, _ = epochs.EpochRunner(MODEL, trainer, DATA, 6, 0)(state, 1, lengths.append)
+        run_epoch = epochs.EpochRunner(MODEL, trainer, lambda _: DATA, 6, 0)
+        after, loss, _ = run_epoch(state, 1, lengths.append)
         assert state.params["entity"].is_deleted()
         results.append((after.params, loss))
     assert lengths == [4, 3]
@@ -99,9 +100,9 @@ def test_the_demo_learns_what_the_same_model_without_time_cannot(monkeypatch):
             return super().__call__(head, relation, 0 * time)
 
     monkeypatch.setitem(catalog.MODELS, "timeless", Timeless)
+    settings = ({"model.name": name, "rerank.enabled": False} for name in ("tquate", "timeless"))
     timed, timeless = (
-        quatkg.train(quatkg.load_config("demo", {"model.name": name})).metrics["test"]["mrr"]
-        for name in ("tquate", "timeless")
+        quatkg.train(quatkg.load_config("demo", each)).metrics["test"]["mrr"] for each in settings
     )
     assert timed > 0.9
     assert timeless < timed - 0.25

@@ -1,5 +1,7 @@
+import ast
 import json
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
@@ -46,7 +48,7 @@ def assert_same_run(first, second):
     states = []
     for folder in (first / "checkpoints", second / "checkpoints"):
         step = Workdir(folder.parent).latest_step()
-        groups, progress = checkpoints.restore(folder, step, "params", "adagrad", "best")
+        groups, progress = checkpoints.restore(folder, step, "params", "adagrad", "best", "average")
         history = pd.read_json(folder.parent / "history.jsonl", lines=True)
         assert history["step"].tolist() == list(range(1, step + 1))
         states.append((groups, progress["best_epoch"], history["loss"].to_numpy()))
@@ -146,10 +148,29 @@ def test_another_programs_files_are_not_overwritten(name, tiny_config, tmp_path)
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
 
 
-def test_a_format_1_run_opens_and_continues(tiny_config, saved_run, workdir):
-    Workdir(workdir).write_json("run.json", Workdir(workdir).record() | {"format": 1})
-    assert quatkg.load(workdir).metrics == quatkg.load(saved_run).metrics
-    assert len(quatkg.train(tiny_config(train__epochs=5), workdir=workdir).history) == 5
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_from_before_format_3_predicts_as_it_did(version, tmp_path):
+    old = shutil.copytree(ROOT / "tests" / "fixtures" / "completion-2", tmp_path / "old")
+    record = json.loads((old / "run.json").read_text())
+    (old / "run.json").write_text(json.dumps(record | {"format": version}))
+    run, before = quatkg.load(old), contents(old)
+    assert run.metrics["test"] == pytest.approx(json.loads(before[old / "metrics.json"])["test"])
+    answers = run.predict(head="Amber Bay", relation="visits", time="2024-01-05")
+    expected = pd.read_csv(old / "answers.csv")
+    assert answers["entity"].tolist() == expected["entity"].tolist()
+    np.testing.assert_allclose(answers["probability"], expected["probability"], rtol=1e-4)
+    assert contents(old) == before
+
+
+def test_such_a_run_continues_with_the_settings_in_the_changelog(tiny_config, tmp_path):
+    old = shutil.copytree(ROOT / "tests" / "fixtures" / "completion-2", tmp_path / "old")
+    flags = re.findall(r"--config\.(\S+)=([\w.]+)", (ROOT / "CHANGELOG.md").read_text())
+    settings = {field: ast.literal_eval(value) for field, value in flags}
+    with pytest.raises(QuatkgError, match="train.augment=0.0, not 0.5"):
+        quatkg.train(tiny_config(model__dim=8, train__epochs=5), workdir=old)
+    run = quatkg.train(tiny_config(model__dim=8, train__epochs=5, **settings), workdir=old)
+    assert len(run.history) == 5 and json.loads((old / "run.json").read_text())["format"] == 3
+    assert quatkg.load(old).metrics == run.metrics
 
 
 def test_a_newer_format_is_refused(workdir):
@@ -158,7 +179,9 @@ def test_a_newer_format_is_refused(workdir):
         quatkg.load(workdir)
 
 
-@pytest.mark.parametrize("pattern", ["labels.json", "facts.npz", "checkpoints/4/best/**/*"])
+@pytest.mark.parametrize(
+    "pattern", ["labels.json", "facts.npz", "reranker.npz", "checkpoints/4/best/**/*"]
+)
 def test_a_damaged_file_is_named(pattern, workdir):
     for path in filter(pathlib.Path.is_file, workdir.glob(pattern)):
         path.write_bytes(path.read_bytes()[:20])

@@ -9,6 +9,7 @@ from quatkg.completion.model import Model, Sizes
 
 MODELS: dict[str, type[Model]] = {
     "tquate": tquate.TQuatE,
+    "tquate-scaled": tquate.ScaledTQuatE,
     "complex": baselines.ComplEx,
     "quate": baselines.QuatE,
     "tcomplex": baselines.TComplEx,

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
 def with_reciprocals(facts: Facts, sizes: Sizes) -> Facts:
     """The facts, followed by (t, r⁻¹, h, τ) for each (h, r, t, τ)."""
     reciprocals = facts[:, [2, 1, 0, 3]]
-    reciprocals[:, 1] += sizes.relations
+    reciprocals[:, 1] = (reciprocals[:, 1] + sizes.relations) % (2 * sizes.relations)
     return np.concatenate([facts, reciprocals])
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from quatkg.completion.examples import Batch
 from quatkg.completion.model import Model, Params
 from quatkg.completion.scoring import scores
+from quatkg.quaternion import squared_modulus
 
 
 def loss(
@@ -39,10 +40,17 @@ def loss(
     if len(entities) < len(heads) + len(tails):
         uses = jnp.zeros(len(entities)).at[batch.head].add(per_query).at[tails].add(per_tail)
         total += jnp.sum(uses * bound.embedding_penalty(entities))
+        squares = squared_modulus(entities)
+        head_squares, tail_squares = squares[batch.head], squares[tails]
     else:
         entities, tail_rows = _gather(entities, tails)
         total += jnp.sum(per_query * bound.embedding_penalty(heads))
         total += jnp.sum(per_tail * bound.embedding_penalty(tail_rows))
+        head_squares, tail_squares = squared_modulus(heads), squared_modulus(tail_rows)
+    if model.duality_weight:
+        ends = head_squares + tail_squares.reshape(*batch.answers.shape, -1)
+        each = batch.weights[:, :, None] * ends * squared_modulus(timed)
+        total += model.duality_weight * jnp.sum(each)
 
     logits = scores(vectors, entities, precision)
     total += jnp.sum(jax.vmap(cross_entropy)(logits, batch.answers, batch.weights))

@@ -34,6 +34,7 @@ class Model(nn.Module):
         dim: Real numbers per entity, a multiple of `parts`.
         embedding_weight: λe, the weight of the embedding regulariser.
         embedding_power: Its power p.
+        duality_weight: λd, the weight of |w|² (|q_h|² + |q_t|²), summed over the quaternions.
         time_weight: λτ, the weight of the temporal regulariser.
         time_power: Its power p.
         init_scale: The standard deviation of the tables at the start.
@@ -46,6 +47,7 @@ class Model(nn.Module):
     time_weight: float = 0.1
     time_power: float = 4
     init_scale: float = 0.01
+    duality_weight: float = 0.0
 
     parts: ClassVar[int] = 4
 

@@ -89,15 +89,32 @@ def top_answers(
     `entities` is `as_matrix(params["entity"], precision)`, which the caller keeps between calls.
     A query lies between two `times`. Its scores are theirs, mixed with weight `blend` on the later.
     """
-    precision = entities.dtype.name
 
-    def answer(head: Array, relation: Array, times: Array, blend: Array) -> tuple[Array, Array]:
-        before, after = (queries(model, params, head, relation, time) for time in times.T)
-        logits = scores(before + blend[:, None, None] * (after - before), entities, precision)
+    def answer(*asked: Array) -> tuple[Array, Array]:
+        logits = logits_between(model, params, entities, *asked)
         best, ids = jax.lax.top_k(logits, top)
         return jnp.exp(best - jax.nn.logsumexp(logits, axis=1, keepdims=True)), ids
 
     return _in_chunks(answer, len(entities), head, relation, times, blend)
+
+
+def logits_between(
+    model: Model,
+    params: Params,
+    entities: Float[Array, "entities dim"],
+    head: Ids,
+    relation: Ids,
+    times: Int[Array, "batch 2"],
+    blend: Float[Array, "batch"],
+) -> Float[Array, "batch entities"]:
+    """Every entity's score for the queries of `top_answers`."""
+    before, after = (queries(model, params, head, relation, time) for time in times.T)
+    return scores(before + blend[:, None, None] * (after - before), entities, entities.dtype.name)
+
+
+def chunk_size(entities: int) -> int:
+    """How many queries may have their scores in memory at once."""
+    return min(_CHUNK_QUERIES, max(_CHUNK_SCORES // entities, 1))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -117,7 +134,7 @@ def _ranks(
 def _in_chunks(function: Callable[..., Any], entities: int, *arrays: Array) -> Any:
     """Maps a batched function over equal chunks of rows, small enough that their scores fit."""
     rows = len(arrays[0])
-    chunks = -(-rows // min(_CHUNK_QUERIES, max(_CHUNK_SCORES // entities, 1)))
+    chunks = -(-rows // chunk_size(entities))
     size = -(-rows // chunks)
     index = np.minimum(np.arange(chunks * size), rows - 1).reshape(chunks, size)
     results = jax.lax.map(lambda chunk: function(*chunk), [array[index] for array in arrays])

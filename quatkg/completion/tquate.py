@@ -27,14 +27,21 @@ class TQuatE(Model):
 
     def setup(self) -> None:
         super().setup()
-        self.rotation = self.table("rotation", self.sizes.times, self.rotation_init)
+        self.rotation = self.table("rotation", self.sizes.times, self.first_rotation())
         if self.periodic:
             self.phase = self.table("phase", self.sizes.times)
 
+    def first_rotation(self) -> float:
+        """The real part of q_τ at the start."""
+        return self.rotation_init
+
+    def turn(self, time: Ids) -> Rows:
+        """u_τ."""
+        return mapped_rows(quaternion.normalize, self.rotation, time)
+
     def timed_relation(self, relation: Ids, time: Ids) -> Rows:
         """w(r, τ) (Eq. 5 and 6)."""
-        unit = mapped_rows(quaternion.normalize, self.rotation, time)
-        turned = quaternion.rotate(self.relation[relation], unit)
+        turned = quaternion.rotate(self.relation[relation], self.turn(time))
         return turned + mapped_rows(jnp.sin, self.phase, time) if self.periodic else turned
 
     def __call__(self, head: Rows, relation: Ids, time: Ids) -> tuple[Rows, Rows]:
@@ -49,3 +56,16 @@ class TQuatE(Model):
         if self.smooth_apart:
             return self.roughness(self.rotation) + self.roughness(self.phase)
         return self.roughness(self.rotation + self.phase)
+
+
+class ScaledTQuatE(TQuatE):
+    """Not the paper's score: u_τ is q_τ itself, so time also scales each relation, by |q_τ|².
+
+    q_τ starts at 1, whatever `rotation_init` is.
+    """
+
+    def turn(self, time: Ids) -> Rows:
+        return self.rotation[time]
+
+    def first_rotation(self) -> float:
+        return 1.0

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
@@ -64,6 +65,11 @@ def trainer(
         return TrainState(optax.apply_updates(state.params, updates), opt_state), value
 
     return Trainer(init, step)
+
+
+def averaged(average: Params, params: Params, epoch: int) -> Params:
+    """The running mean of the parameters after `epoch` epochs, weighted towards the latest ones."""
+    return optax.incremental_update(params, average, jnp.minimum(4 / epoch, 1))
 
 
 def scan_steps(

@@ -1,29 +1,13 @@
 """From queries in the user's labels to ids."""
 
 import difflib
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from quatkg.data.asked import Queries
 from quatkg.data.tables import Table
 from quatkg.data.times import TimeError, Timeline
-
-
-class Queries(NamedTuple):
-    """One entry for each query.
-
-    Attributes:
-        entity: The id of the entity that is given.
-        relation: The relation's id, or its reciprocal's where the head is asked for.
-        times: The time steps before and after. They are equal where something happened then.
-        blend: How far the time lies towards the later step.
-    """
-
-    entity: np.ndarray
-    relation: np.ndarray
-    times: np.ndarray
-    blend: np.ndarray
 
 
 def encode_queries(

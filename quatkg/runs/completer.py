@@ -4,17 +4,26 @@ import dataclasses
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from quatkg.completion import known, ranking, scoring
+from quatkg.completion import calibration, known, ranking
+from quatkg.completion.blocks import take
+from quatkg.completion.evidence import nearby
+from quatkg.completion.evidence.reranker import Explanations
 from quatkg.completion.model import Model, Params
+from quatkg.completion.pipeline import Verdicts
+from quatkg.completion.shortlists import Embedding
+from quatkg.data.asked import Queries
 from quatkg.data.columns import ROLES, read_quadruples
 from quatkg.data.facts import Graph
-from quatkg.data.queries import Queries, encode_queries
+from quatkg.data.queries import encode_queries
 from quatkg.data.tables import Source
 from quatkg.errors import QuatkgError
+from quatkg.runs import reranking
+from quatkg.runs.config import CANDIDATES
+
+_EVIDENCE = {"all": (), "train": ("train",)}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,31 +32,45 @@ class Completer:
 
     Attributes:
         graph: The labels and the facts.
-        model: The Flax module.
-        params: Its tables at the epoch with the best validation MRR.
-        precision: Of the products in training, and so in scoring.
+        embedding: The model at the epoch with the best validation MRR.
+        stages: Its calibration and re-ranker.
         history: The loss, seconds and validation MRR of each epoch.
         best_epoch: The epoch that `params` come from.
     """
 
     graph: Graph = dataclasses.field(repr=False)
-    model: Model
-    params: Params = dataclasses.field(repr=False)
-    precision: str
+    embedding: Embedding = dataclasses.field(repr=False)
+    stages: reranking.Reranking = dataclasses.field(repr=False)
     history: list[dict[str, Any]] = dataclasses.field(repr=False)
     best_epoch: int
+    _indexes: dict[str, nearby.Index] = dataclasses.field(default_factory=dict, repr=False)
+
+    @property
+    def model(self) -> Model:
+        """The Flax module."""
+        return self.embedding.model
+
+    @property
+    def params(self) -> Params:
+        """The module's tables."""
+        return self.embedding.params
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
         """What metrics.json holds: the scores on valid and test, and counts of the data."""
-        test = self.evaluate("test")
-        return {
-            "valid": self.evaluate("valid"),
-            "test": test,
-            "test_embedding": dict(test),
+        found: dict[str, Any] = {}
+        for split in ("valid", "test"):
+            final, alone = self._judge(split)
+            found[split] = ranking.metrics(final.rank)
+            found[f"{split}_embedding"] = ranking.metrics(alone.rank)
+        error = calibration.calibration_error(final.first_probability, final.first_is_right)
+        return found | {
+            "test_calibration": {"log_loss": float(final.log_loss.mean()), "error": error},
+            "reranked": self.stages.pipeline.reranker is not None,
+            "reranker_facts": len(self.stages.fitted),
             "epochs": len(self.history),
             "best_epoch": self.best_epoch,
-            "precision": self.precision,
+            "precision": self.embedding.entities.dtype.name,
             "devices": len(self.params["entity"].devices()),
             "data": self.graph.summary(),
         }
@@ -55,17 +78,19 @@ class Completer:
     def evaluate(self, split: str = "test") -> dict[str, float]:
         """Time-aware filtered MRR and Hits@1, 3 and 10, over head and tail queries.
 
-        `test` is filtered by all splits, and `valid` by train and valid alone.
+        Evidence comes from train. `test` is filtered by all splits. `valid` is filtered by train
+        and valid alone, and leaves out the facts that the re-ranker was fitted on.
         """
         if split not in ("valid", "test"):
             raise QuatkgError(f"The split must be valid or test, not {split!r}.")
-        index = self._known
-        if split == "valid":
-            index = known.index_facts(self.graph.facts("train", "valid"), self.model.sizes)
-        facts = self.graph.splits[split]
-        return ranking.metrics(
-            ranking.rank_facts(self.model, self.params, facts, index, self.precision)
-        )
+        return ranking.metrics(self._judge(split)[0].rank)
+
+    def reranked(self, candidates: int = 64, seed: int = 0) -> "Completer":
+        """The same embedding model with a new calibration and re-ranker. Nothing is written."""
+        if candidates not in CANDIDATES:
+            raise QuatkgError(f"candidates must be from 2 to {CANDIDATES[-1]}, not {candidates}.")
+        stages = reranking.fit(self.graph, self.embedding, True, candidates, seed)
+        return dataclasses.replace(self, stages=stages)
 
     def predict(
         self,
@@ -76,6 +101,7 @@ class Completer:
         tail: object = None,
         time: object = None,
         top: int = 10,
+        evidence: str = "all",
     ) -> pd.DataFrame:
         """The most likely answers to one query, or to each row of a table of queries.
 
@@ -87,10 +113,11 @@ class Completer:
             tail: Its tail. Leave it out to ask for the tail.
             time: Its time, within the data's range.
             top: How many answers to give for each query.
+            evidence: The facts that the re-ranker reads: `all`, or `train` as in the metrics.
 
         Returns:
             The columns `query` (its row, from 0), `rank` (from 1), `entity`, `probability`, `known`
-            (a fact in any split) and `evidence` (empty).
+            (a fact in any split) and `evidence` (the facts that raised the answer most).
         """
         single = [head, relation, tail, time]
         if (queries is None) == all(cell is None for cell in single):
@@ -99,6 +126,8 @@ class Completer:
             )
         if top < 1:
             raise QuatkgError(f"top must be 1 or more, not {top}.")
+        if evidence not in _EVIDENCE:
+            raise QuatkgError(f"evidence must be all or train, not {evidence!r}.")
         if queries is None:
             table = read_quadruples(pd.DataFrame([single], columns=list(ROLES)))
             table = dataclasses.replace(table, name="The query", numbered=False)
@@ -106,37 +135,54 @@ class Completer:
             table = read_quadruples(queries)
         entities, relations = self._labels
         asked = encode_queries(table, entities, relations, self.graph.timeline)
-        top = min(top, len(entities))
-        probabilities, answers = self._top_answers(asked, top)
-
+        top, most = min(top, len(entities)), self.stages.pipeline.most_queries
+        parts = (take(asked, slice(i, i + most)) for i in range(0, len(asked.entity), most))
+        answers = pd.concat(
+            [self._answer(part, top, evidence) for part in parts], ignore_index=True
+        )
         row, rank = np.divmod(np.arange(len(answers)), top)
+        answers.insert(
+            0, "query", table.cells.index[row] if isinstance(queries, pd.DataFrame) else row
+        )
+        answers.insert(1, "rank", rank + 1)
+        return answers
+
+    def _answer(self, asked: Queries, top: int, evidence: str) -> pd.DataFrame:
+        found = self.stages.pipeline.answer(self.embedding, asked, top, self._index(evidence))
+        answers, row = found.ids.ravel(), np.arange(found.ids.size) // top
         before, after = asked.times[row].T
         facts = np.stack([asked.entity[row], asked.relation[row], answers, before], axis=1)
         return pd.DataFrame(
             {
-                "query": table.cells.index[row] if isinstance(queries, pd.DataFrame) else row,
-                "rank": rank + 1,
-                "entity": entities[answers],
-                "probability": probabilities,
+                "entity": self._labels[0][answers],
+                "probability": found.probabilities.ravel(),
                 "known": known.contains(self._known, facts) & (before == after),
-                "evidence": "",
+                "evidence": self._in_words(found.explanations, len(answers)),
             }
         )
 
-    def _top_answers(self, asked: Queries, top: int) -> tuple[np.ndarray, np.ndarray]:
-        # Padding the count to a round size lets calls share a compilation. It is at least 8, since
-        # for a single query XLA would widen the whole table to float32.
-        count = len(asked.entity)
-        padded = np.arange(min(1 << max(count - 1, 7).bit_length(), count + -count % 1024)) % count
-        fields = (field[padded] for field in asked)
-        found = ranking.top_answers(self.model, self.params, self._entities, *fields, top=top)
-        probabilities, answers = (np.asarray(array)[:count].ravel() for array in found)
-        ranking.require_finite(probabilities)
-        return probabilities, answers
+    def _in_words(self, why: Explanations, answers: int) -> list[str]:
+        entities, relations = self.graph.entities, self.graph.relations
+        date = functools.cache(self.graph.timeline.label)
+        cells: list[list[str]] = [[] for _ in range(answers)]
+        for row, (h, r, t, time) in zip(why.row.tolist(), why.facts.tolist(), strict=True):
+            cells[row].append(f"[{entities[h]} | {relations[r]} | {entities[t]} | {date(time)}]")
+        return ["; ".join(cell) for cell in cells]
 
-    @functools.cached_property
-    def _entities(self) -> jax.Array:
-        return jax.jit(scoring.as_matrix, static_argnums=1)(self.params["entity"], self.precision)
+    def _judge(self, split: str) -> tuple[Verdicts, Verdicts]:
+        facts, sizes = self.graph.splits[split], self.model.sizes
+        if split == "valid":
+            facts = reranking.without(facts, self.stages.fitted, sizes)
+            index = known.index_facts(self.graph.facts("train", "valid"), sizes)
+        else:
+            index = self._known
+        return self.stages.pipeline.judge(self.embedding, facts, index, self._index("train"))
+
+    def _index(self, evidence: str) -> nearby.Index | None:
+        """The facts that serve as evidence, if there is a re-ranker to read them."""
+        if self.stages.pipeline.reranker is not None and evidence not in self._indexes:
+            self._indexes[evidence] = reranking.index_evidence(self.graph, *_EVIDENCE[evidence])
+        return self._indexes.get(evidence)
 
     @functools.cached_property
     def _known(self) -> known.Known:

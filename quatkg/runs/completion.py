@@ -10,12 +10,13 @@ from ml_collections import ConfigDict
 from quatkg import files
 from quatkg.completion.catalog import make_model
 from quatkg.completion.model import Sizes
+from quatkg.completion.shortlists import Embedding
 from quatkg.data import downloads
 from quatkg.data.facts import SPLITS, FactSource, Graph, load_facts
 from quatkg.data.synthetic import synthetic_facts
 from quatkg.data.times import Timeline
 from quatkg.errors import QuatkgError
-from quatkg.runs import checkpoints, hardware
+from quatkg.runs import checkpoints, hardware, reranking
 from quatkg.runs.completer import Completer
 from quatkg.runs.config import check_config
 from quatkg.runs.fitting import fit
@@ -25,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 def train(config: ConfigDict, data: FactSource | Graph | None, folder: Workdir | None) -> Completer:
-    """Trains a model and keeps the parameters with the best validation MRR."""
+    """Trains a model and keeps the parameters with the best validation MRR, then the re-ranker."""
     check_config(config)
     graph = data if isinstance(data, Graph) else _load_graph(config, data)
     _log_data(graph)
@@ -38,7 +39,14 @@ def train(config: ConfigDict, data: FactSource | Graph | None, folder: Workdir |
         if folder:
             precision = _claim(folder, config, graph, precision)
         best, progress = fit(config, graph, model, precision, folder)
-        completer = Completer(graph, model, best, precision, **vars(progress))
+        embedding = Embedding.of(model, best, precision)
+        stages = reranking.load(folder, progress.best_epoch) if folder else None
+        if stages is None:
+            rerank = config.rerank
+            stages = reranking.fit(graph, embedding, rerank.enabled, rerank.candidates, config.seed)
+            if folder:
+                reranking.save(folder, stages, progress.best_epoch)
+        completer = Completer(graph, embedding, stages, **vars(progress))
         if folder:
             folder.write_json("metrics.json", completer.metrics)
     return completer
@@ -53,7 +61,11 @@ def load(folder: Workdir) -> Completer:
         splits = {split: facts[split] for split in SPLITS}
     graph = Graph(labels["entities"], labels["relations"], Timeline(**labels["timeline"]), splits)
     model = make_model(record["config"]["model"], Sizes(*graph.sizes))
-    return Completer(graph, model, jax.device_put(best), record["precision"], **progress)
+    if (stages := reranking.load(folder, progress["best_epoch"])) is None:
+        _log.warning("This run is not yet calibrated or re-ranked. Its training command does that.")
+        stages = reranking.plain(graph, record["config"]["rerank"]["candidates"])
+    embedding = Embedding.of(model, jax.device_put(best), record["precision"])
+    return Completer(graph, embedding, stages, **progress)
 
 
 def _claim(folder: Workdir, config: ConfigDict, graph: Graph, precision: str) -> str:

@@ -12,6 +12,8 @@ from ml_collections import ConfigDict
 
 from quatkg.errors import QuatkgError
 
+CANDIDATES = range(2, 513)
+
 
 def default_config() -> ConfigDict:
     """Every field for completion, with its default. docs/config.md describes them."""
@@ -22,9 +24,10 @@ def default_config() -> ConfigDict:
             "name": "tquate",
             "dim": 800,
             "periodic": True,
-            "embedding_weight": 0.01,
-            "embedding_power": 3.0,
-            "time_weight": 0.01,
+            "embedding_weight": 0.001,
+            "embedding_power": 2.0,
+            "duality_weight": 0.01,
+            "time_weight": 0.005,
             "time_power": 2.0,
             "smooth_apart": True,
             "init_scale": 0.01,
@@ -35,12 +38,14 @@ def default_config() -> ConfigDict:
             "batch_size": 1000,
             "group": 1,
             "learning_rate": 0.1,
+            "augment": 0.5,
+            "average": True,
             "precision": "auto",
             "valid_every": 1,
             "patience": 10,
             "checkpoint_seconds": 30.0,
         },
-        "rerank": {"enabled": False},
+        "rerank": {"enabled": True, "candidates": 64},
     }
     return ConfigDict(fields).lock()
 
@@ -53,12 +58,19 @@ def benchmark_config(name: str, variant: str, paper_embedding_weight: float) -> 
     config.data.name = name
     config.model.dim = 4000
     if variant == "paper":
-        config.model.update(embedding_weight=paper_embedding_weight, embedding_power=4.0)
+        use_paper_penalty(config, paper_embedding_weight)
         config.model.update(time_weight=0.1, time_power=4.0, smooth_apart=False)
         config.model.update(init_scale=0.01, rotation_init=0.0)
         config.train.update(epochs=200, batch_size=1000, learning_rate=0.1)
-        config.train.update(valid_every=5, patience=0)
+        config.train.update(average=False, valid_every=5, patience=0)
+        config.rerank.enabled = False
     return config
+
+
+def use_paper_penalty(config: ConfigDict, weight: float) -> None:
+    """Puts the paper's embedding penalty in place of the default's penalties and augmentation."""
+    config.model.update(embedding_weight=weight, embedding_power=4.0, duality_weight=0.0)
+    config.train.augment = 0.0
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -154,7 +166,7 @@ def check_config(config: ConfigDict) -> None:
     choice("model.name", MODELS)
     choice("train.precision", ["auto", *PRECISIONS])
     at_least(0, "model.embedding_weight", "model.time_weight", "model.rotation_init")
-    at_least(0, "train.patience", "train.checkpoint_seconds")
+    at_least(0, "model.duality_weight", "train.patience", "train.checkpoint_seconds")
     at_least(1, "model.dim", "train.epochs", "train.batch_size", "train.valid_every")
     at_least(2, "model.embedding_power", "model.time_power")
     for field in ("model.init_scale", "train.learning_rate"):
@@ -162,7 +174,8 @@ def check_config(config: ConfigDict) -> None:
     parts = MODELS[config.model.name].parts
     require("model.dim", lambda value: value % parts == 0, f"a multiple of {parts}")
     require("train.group", lambda value: 1 <= value <= 16, "from 1 to 16")
-    require("rerank.enabled", lambda value: not value, "False, as this release has no re-ranker")
+    require("train.augment", lambda value: 0 <= value < 1, "from 0 to below 1")
+    require("rerank.candidates", lambda value: value in CANDIDATES, f"from 2 to {CANDIDATES[-1]}")
     require(
         "data.columns",
         lambda value: not value or len(set(value.split(","))) == len(value.split(",")) == 4,

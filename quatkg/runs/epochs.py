@@ -17,7 +17,7 @@ _FLOPS_PER_SCAN = {"cpu": 3e12, "accelerator": 3e14}
 
 
 class EpochRunner:
-    """Compiles the scans for one model and one set of examples.
+    """Compiles the scans for one model, and for examples whose shapes are the same in every epoch.
 
     Attributes:
         steps: The number of steps in an epoch.
@@ -27,11 +27,11 @@ class EpochRunner:
         self,
         model: Model,
         trainer: training.Trainer,
-        data: examples.Batch,
+        examples_of: Callable[[int], examples.Batch],
         batch_size: int,
         seed: int,
     ) -> None:
-        self._data = data
+        self._examples_of, data = examples_of, examples_of(1)
         self._order = functools.partial(examples.epoch_order, len(data.head), batch_size, seed)
         batch_size = min(batch_size, len(data.head))
         self.steps = math.ceil(len(data.head) / batch_size)
@@ -55,8 +55,9 @@ class EpochRunner:
         `advance` is told each number of steps done. Raises `QuatkgError` if a loss is not finite.
         """
         start, total = time.perf_counter(), 0.0
+        data = self._examples_of(epoch)
         for order in np.split(self._order(epoch), range(self._length, self.steps, self._length)):
-            state, losses = self._scans[len(order)](state, self._data, order)
+            state, losses = self._scans[len(order)](state, data, order)
             total += float(np.sum(np.asarray(losses), dtype=np.float64))
             if not math.isfinite(total):
                 raise diverged(epoch)

@@ -1,8 +1,10 @@
 """The loop over epochs: validation, early stopping, checkpoints and resuming."""
 
 import dataclasses
+import functools
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,8 +13,8 @@ import optax
 import tqdm
 from ml_collections import ConfigDict
 
-from quatkg.completion import examples, known, ranking, training
-from quatkg.completion.model import Model, Params
+from quatkg.completion import augmentation, examples, known, ranking, training
+from quatkg.completion.model import Model, Params, Sizes
 from quatkg.data.facts import Graph
 from quatkg.runs import checkpoints
 from quatkg.runs.epochs import EpochRunner, diverged
@@ -49,17 +51,17 @@ def fit(
     """Trains from the start or from the workdir's checkpoint. Returns the best parameters."""
     settings = config.train
     trainer = training.trainer(model, training.adagrad(settings.learning_rate), precision)
-    state, best, progress = _start(trainer, config.seed, workdir)
+    state, kept, progress = _start(trainer, config, workdir)
     if progress.complete(settings):
         why = "stopped early" if progress.stalled(settings.patience) else "reached train.epochs"
         _log.info("The run is complete: it %s at epoch %d.", why, len(progress.history))
-        return best, progress
+        return kept["best"], progress
     if progress.history:
         _log.info("Resuming after epoch %d.", len(progress.history))
 
-    data = examples.training_examples(graph.splits["train"], model.sizes, settings.group)
     index = known.index_facts(graph.facts("train", "valid"), model.sizes)
-    run_epoch = EpochRunner(model, trainer, data, settings.batch_size, config.seed)
+    examples_of = _examples_by_epoch(config, graph.splits["train"], model.sizes)
+    run_epoch = EpochRunner(model, trainer, examples_of, settings.batch_size, config.seed)
     saved = time.monotonic()
     with tqdm.tqdm(
         initial=len(progress.history) * run_epoch.steps,
@@ -73,24 +75,40 @@ def fit(
             state, loss, seconds = run_epoch(state, epoch, bar.update)
             if not _finite(state.params):
                 raise diverged(epoch)
+            params = state.params
+            if settings.average:
+                params = kept["average"] = _averaged(kept.get("average", params), params, epoch)
             line = {"step": epoch, "loss": loss, "seconds": seconds}
             if epoch % settings.valid_every == 0 or epoch == settings.epochs:
                 valid = graph.splits["valid"]
-                ranks = ranking.rank_facts(model, state.params, valid, index, precision)
+                ranks = ranking.rank_facts(model, params, valid, index, precision)
                 line["valid_mrr"] = ranking.metrics(ranks)["mrr"]
             # Until the first validation, the latest parameters stand in for the best.
             if line.get("valid_mrr", 0) > progress.best_mrr or not progress.best_mrr:
-                best, progress.best_epoch = _copy(state.params), epoch
+                kept["best"], progress.best_epoch = _copy(params), epoch
             progress.history.append(line)
             bar.set_postfix(epoch=epoch, loss=loss, best_valid_mrr=progress.best_mrr, refresh=False)
 
             due = time.monotonic() - saved >= settings.checkpoint_seconds
             if workdir and (due or progress.complete(settings)):
-                _save(workdir, state, best, progress)
+                _save(workdir, state, kept, progress)
                 saved = time.monotonic()
     if progress.stalled(settings.patience):
         _log.info("Stopped early: no better validation MRR since epoch %d.", progress.best_epoch)
-    return best, progress
+    return kept["best"], progress
+
+
+def _examples_by_epoch(
+    config: ConfigDict, facts: examples.Facts, sizes: Sizes
+) -> Callable[[int], examples.Batch]:
+    data = examples.training_examples(facts, sizes, config.train.group)
+    if not config.train.augment:
+        return lambda _: data
+    moves = augmentation.observed_moves(facts, sizes)
+    return functools.partial(augmentation.moved, data, moves, config.train.augment, config.seed)
+
+
+_averaged = jax.jit(training.averaged)
 
 
 @jax.jit
@@ -104,20 +122,25 @@ def _copy(params: Params) -> Params:
 
 
 def _start(
-    trainer: training.Trainer, seed: int, workdir: Workdir | None
-) -> tuple[training.TrainState, Params, Progress]:
-    key = jax.random.key(seed)
+    trainer: training.Trainer, config: ConfigDict, workdir: Workdir | None
+) -> tuple[training.TrainState, dict[str, Params], Progress]:
+    """The state, the `best` and `average` parameters that are kept beside it, and the progress."""
+    key = jax.random.key(config.seed)
     if workdir is None or (step := workdir.latest_step()) is None:
         return jax.jit(trainer.init)(key), {}, Progress()
-    groups, progress = checkpoints.restore(workdir.checkpoints, step, "params", "adagrad", "best")
-    params, squares, best = jax.tree.map(jnp.array, groups)
+    names = ["best", "average"] if config.train.average else ["best"]
+    groups, progress = checkpoints.restore(workdir.checkpoints, step, "params", "adagrad", *names)
+    params, squares, *kept = jax.tree.map(jnp.array, groups)
     opt_state = optax.tree.set(jax.eval_shape(trainer.init, key).opt_state, sum_of_squares=squares)
     workdir.write_history(progress["history"])
-    return training.TrainState(params, opt_state), best, Progress(**progress)
+    state = training.TrainState(params, opt_state)
+    return state, dict(zip(names, kept, strict=True)), Progress(**progress)
 
 
-def _save(workdir: Workdir, state: training.TrainState, best: Params, progress: Progress) -> None:
+def _save(
+    workdir: Workdir, state: training.TrainState, kept: dict[str, Params], progress: Progress
+) -> None:
     squares = optax.tree.get(state.opt_state, "sum_of_squares")
-    groups = {"params": state.params, "adagrad": squares, "best": best}
+    groups = {"params": state.params, "adagrad": squares, **kept}
     checkpoints.save(workdir.checkpoints, len(progress.history), groups, vars(progress))
     workdir.write_history(progress.history)

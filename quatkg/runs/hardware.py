@@ -23,8 +23,8 @@ def fastest_precision() -> str:
 def training_bytes(model: Model, batch_size: int) -> int:
     """An estimate of the memory that training needs."""
     tables = jax.eval_shape(lambda: init_params(model, jax.random.key(0)))
-    # Parameters, Adagrad's sums, gradients, a rounded copy, and the best old and new parameters.
-    held = 5.5 * sum(table.size for table in tables.values())
+    # Parameters, Adagrad's sums, gradients, a rounded copy, the mean, and the old and new best.
+    held = 6.5 * sum(table.size for table in tables.values())
     return int(4 * (held + batch_size * (3 * model.sizes.entities + 12 * model.dim)))
 
 

@@ -12,10 +12,9 @@ import filelock
 from quatkg import files
 from quatkg.errors import QuatkgError
 from quatkg.runs.config import flatten
+from quatkg.runs.migrations import FORMAT, upgraded
 
-FORMAT = 2
-
-_OWN = ("run.json", "labels.json", "facts.npz", "metrics.json", "history.jsonl")
+_OWN = ("run.json", "labels.json", "facts.npz", "reranker.npz", "metrics.json", "history.jsonl")
 _OWN_FOLDERS = ("checkpoints", "updates")
 # These do not change what is trained. The data is compared by its content, wherever it lies.
 _MAY_CHANGE = ("train.checkpoint_seconds", "data.path", "data.graph")
@@ -95,7 +94,7 @@ class Workdir:
                 f"{self.path} has format {record['format']}, and this release reads up to"
                 f" {FORMAT}. Upgrade quatkg."
             )
-        return record
+        return upgraded(record)
 
     def of_task(self, task: str, command: str) -> "Workdir":
         """This workdir, if its run is of the task that a command needs."""

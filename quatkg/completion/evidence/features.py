@@ -1,0 +1,127 @@
+"""The numbers that describe a candidate fact (h, r, c, τ). The last axis runs over candidates."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from quatkg.completion.blocks import take
+from quatkg.completion.evidence import nearby
+from quatkg.completion.evidence.rules import REACH, Rules, lag_band, slot
+
+# The distances at which the time to a fact is measured, which tells a density however high.
+_GAPS = (1, 4, 16)
+
+
+class Candidates(NamedTuple):
+    """Candidate facts, where they fall in an index, and what the embedding model made of them."""
+
+    head: Int[Array, "rows"]
+    relation: Int[Array, "rows"]
+    tail: Int[Array, "rows"]
+    when: Float[Array, "rows"]
+    embedding: Float[Array, "rows figures"]
+    spans: nearby.Span
+
+
+class Window(NamedTuple):
+    """The facts nearest to each candidate in some groups. A slot's weight is 1, or 0 if empty."""
+
+    position: Int[Array, "slots *groups rows"]
+    relation: Int[Array, "slots *groups rows"]
+    tail: Int[Array, "slots *groups rows"]
+    lag: Float[Array, "slots *groups rows"]
+    weight: Float[Array, "slots *groups rows"]
+
+
+def read_windows(columns: nearby.Columns, rows: Candidates) -> tuple[Window, Window]:
+    """The facts between h and c, and then those of h and of c with other entities."""
+
+    def read(span: nearby.Span, reach: int) -> Window:
+        at, present = nearby.positions(span, range(1, reach + 1))
+        relation, tail, when = (_at(column, at) for column in columns)
+        lag = when - jnp.broadcast_to(rows.when, when.shape)
+        return Window(at, relation, tail, lag, 1.0 * present)
+
+    ends = read(take(rows.spans, nearby.ENDS), REACH // 2)
+    ends = ends._replace(weight=ends.weight * (ends.tail != _other_ends(rows)))
+    return read(take(rows.spans, nearby.PAIR), REACH), ends
+
+
+def describe(
+    rules: Rules, columns: nearby.Columns, rows: Candidates, pair: Window, ends: Window
+) -> Float[Array, "rows features"]:
+    """Every feature. The derivative by a slot's weight tells what its fact contributes."""
+    asked = rows.relation[None]
+    inverse = (asked + len(rules.kind) // 2) % len(rules.kind)
+    spans = rows.spans
+    at, present = nearby.positions(spans, _GAPS)
+    amounts = [
+        jnp.where(
+            present, abs(_at(columns.when, at) - rows.when[None, None]), 2 * rules.scales[-1]
+        ),
+        spans.before - spans.start + spans.stop - spans.after,
+        rows.head == rows.tail,
+        1 / _at(rules.share, _at(rules.kind, asked)),
+        *_pair_sums(rules, pair, asked, inverse),
+        _end_sums(rules, ends, jnp.concatenate([asked, inverse])[None], _other_ends(rows)),
+    ]
+    amounts = [amount.reshape(-1, len(rows.head)).astype(jnp.float32) for amount in amounts]
+    return jnp.concatenate([rows.embedding, jnp.log1p(jnp.concatenate(amounts)).T], axis=1)
+
+
+def _pair_sums(rules: Rules, pair: Window, asked: Array, inverse: Array) -> list[Array]:
+    """The rules that point to the candidate, and the pair's facts by relation and time scale."""
+    kinds = _kinds(rules, asked, pair.relation)
+    rate = _at(rules.rate, kinds * rules.rate.shape[-1] + lag_band(rules.scales, pair.lag))
+    side = np.arange(-1, 2)[:, None, None] == jnp.sign(pair.lag)[None]
+    rates = side * (1000 * pair.weight * rate)[None]
+    weights = [
+        1.0,
+        pair.relation == asked,
+        pair.relation == inverse,
+        10 * _at(rules.affinity, kinds),
+    ]
+    sums = _weighted_sums(weights, _decay(rules.scales, pair))
+    return [rates.sum(axis=1), rates.max(axis=1), sums]
+
+
+def _end_sums(rules: Rules, ends: Window, role: Array, other: Array) -> Array:
+    """What h and c each do with third entities, and with those that are close to the other."""
+    same = ends.relation == role
+    weights = [1.0, same, 10 * _at(rules.alongside, _kinds(rules, role, ends.relation))]
+    for table in (rules.partners, rules.companions):
+        close = 10 * _at(table, slot(table, other, ends.tail))
+        weights += [close, close * same]
+    sums = _weighted_sums(weights, _decay(rules.scales[:3], ends))
+    # The first three sums for h are the same for all its candidates, so they speak for none.
+    shared = np.outer(np.arange(len(weights)) < 3, [True, False])[:, None, :, None]
+    return jnp.where(shared, jax.lax.stop_gradient(sums), sums)
+
+
+def _decay(scales: Array, window: Window) -> Float[Array, "scales+1 slots *groups rows"]:
+    """Each fact's weight in the same time step, and then fading with its lag at each scale."""
+    rates = jnp.concatenate([np.full(1, 1e30, np.float32), 1 / scales]).reshape(
+        -1, *[1] * window.lag.ndim
+    )
+    return window.weight[None] * jnp.exp(-rates * abs(window.lag)[None])
+
+
+def _weighted_sums(weights: list[Any], decay: Array) -> Array:
+    stacked = jnp.stack([jnp.broadcast_to(1.0 * weight, decay.shape[1:]) for weight in weights])
+    return 3 * (stacked[:, None] * decay[None]).sum(axis=2)
+
+
+def _other_ends(rows: Candidates) -> Int[Array, "1 2 rows"]:
+    return jnp.stack([rows.tail, rows.head])[None]
+
+
+def _kinds(rules: Rules, candidate: Array, evidence: Array) -> Array:
+    return _at(rules.kind, candidate) * len(rules.share) + _at(rules.kind, evidence)
+
+
+def _at(table: Array, index: Array) -> Array:
+    """Entries by flat index. An empty slot may point outside the table."""
+    return jnp.take(table.ravel(), index, mode="clip")

@@ -1,0 +1,139 @@
+"""The embedding model, its calibration and its re-ranker, fitted and applied as one."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from quatkg.completion import calibration, known, shortlists
+from quatkg.completion.evidence import nearby, reranker
+from quatkg.completion.evidence.reranker import Explanations, Reranker
+from quatkg.completion.examples import Facts, with_reciprocals
+from quatkg.completion.shortlists import Embedding
+from quatkg.data.asked import Queries
+
+# Candidates that are in memory at once, and so the most that the re-ranker is fitted on.
+_MOST_CANDIDATES = 2**21
+
+
+class Verdicts(NamedTuple):
+    """For each query: the answer's filtered rank and log-loss, and how the first answer fared."""
+
+    rank: Float[np.ndarray, "queries"]
+    log_loss: Float[np.ndarray, "queries"]
+    first_probability: Float[np.ndarray, "queries"]
+    first_is_right: Bool[np.ndarray, "queries"]
+
+
+class Answers(NamedTuple):
+    """Each query's best answers. The explanations' rows index `ids.ravel()`."""
+
+    ids: Int[np.ndarray, "queries top"]
+    probabilities: Float[np.ndarray, "queries top"]
+    explanations: Explanations
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pipeline:
+    """What stands between the embedding model's logits and the answers.
+
+    Attributes:
+        candidates: The length of a shortlist.
+        scale: The factor on the logits that calibrates them.
+        reranker: None where the embedding's order stands.
+    """
+
+    candidates: int
+    scale: float = 1.0
+    reranker: Reranker | None = None
+
+    @property
+    def most_queries(self) -> int:
+        """How many queries are worked on at once."""
+        return _MOST_CANDIDATES // self.candidates
+
+    def calibrated(self, embedding: Embedding, facts: Facts, index: known.Known) -> "Pipeline":
+        """With the scale fitted to shuffled facts that the embedding was not trained on."""
+        both = _both_ways(facts, embedding)
+        scale = calibration.fit_scale(embedding, both, index, self.candidates)
+        return dataclasses.replace(self, scale=scale)
+
+    def with_reranker(
+        self,
+        embedding: Embedding,
+        facts: Facts,
+        index: known.Known,
+        evidence: nearby.Index,
+        seed: int,
+    ) -> "Pipeline":
+        """With a re-ranker fitted to such facts, in both directions."""
+        both = _both_ways(facts, embedding)
+        lists, truth = shortlists.for_facts(embedding, both, index, self.candidates, self.scale)
+        return dataclasses.replace(self, reranker=reranker.fit(evidence, lists, truth, seed))
+
+    def judge(
+        self, embedding: Embedding, facts: Facts, index: known.Known, evidence: nearby.Index | None
+    ) -> tuple[Verdicts, Verdicts]:
+        """The pipeline's verdicts on each fact's tail and head, and the embedding's own."""
+
+        def part(facts: Facts) -> tuple[Verdicts, Verdicts]:
+            lists, truth = shortlists.for_facts(
+                embedding, facts, index, self.candidates, self.scale
+            )
+            verdicts = functools.partial(_verdicts, lists.rest, truth)
+            alone = verdicts(lists.scores, truth.rank)
+            if self.reranker is None or evidence is None:
+                return alone, alone
+            scores = reranker.rescore(self.reranker, evidence, lists)
+            return verdicts(scores, shortlists.reranked(lists, truth, scores)), alone
+
+        both, most = _both_ways(facts, embedding), self.most_queries
+        parts = [part(both[start : start + most]) for start in range(0, len(both), most)]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+    def answer(
+        self, embedding: Embedding, asked: Queries, top: int, evidence: nearby.Index | None
+    ) -> Answers:
+        """The `top` answers to up to `most_queries` queries, best first."""
+        size = self.candidates
+        listed = shortlists.for_queries(embedding, asked, size, max(size, top), self.scale)
+        lists = listed._replace(ids=listed.ids[:, :size], scores=listed.scores[:, :size])
+        scores = lists.scores
+        if self.reranker is not None and evidence is not None:
+            scores = reranker.rescore(self.reranker, evidence, lists)
+        log_p = np.c_[scores, listed.scores[:, size:]]
+        order = np.argsort(-log_p, axis=1, kind="stable")[:, :top]
+        log_p -= shortlists.log_total(scores, lists.rest)[:, None]
+
+        why = Explanations(np.zeros(0, int), np.zeros((0, 4), np.int32), np.zeros(0))
+        if self.reranker is not None and evidence is not None:
+            query, place = np.nonzero(order < size)
+            why = reranker.explain(
+                self.reranker, evidence, lists, query * size + order[query, place]
+            )
+            why = why._replace(row=(query * top + place)[why.row])
+        ids, log_p = (np.take_along_axis(array, order, axis=1) for array in (listed.ids, log_p))
+        return Answers(ids, np.exp(log_p), why)
+
+
+def helps(reranked: Verdicts, alone: Verdicts) -> bool:
+    """Whether the MRR is no worse, and it or the log-loss is better by two standard errors."""
+    gains = np.array([1 / reranked.rank - 1 / alone.rank, alone.log_loss - reranked.log_loss])
+    gains = gains.reshape(2, -1, 2).mean(axis=2)  # A fact's two queries count as one observation.
+    mean, error = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
+    return bool(mean[0] >= 0 and (mean > 2 * error).any())
+
+
+def _both_ways(facts: Facts, embedding: Embedding) -> Facts:
+    """Each fact, followed at once by its reciprocal."""
+    return np.hstack(np.split(with_reciprocals(facts, embedding.model.sizes), 2)).reshape(-1, 4)
+
+
+def _verdicts(
+    rest: np.ndarray, truth: shortlists.Truth, scores: np.ndarray, rank: np.ndarray
+) -> Verdicts:
+    loss = np.asarray(shortlists.log_loss(scores, rest, truth))
+    return Verdicts(rank, loss, *calibration.first_answers(scores, rest, truth))

@@ -1,0 +1,184 @@
+"""Each query's best answers by the embedding model, with one number for all the others."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from quatkg.completion import known, ranking
+from quatkg.completion.blocks import in_blocks
+from quatkg.completion.examples import Facts
+from quatkg.completion.model import Model, Params, queries
+from quatkg.completion.scoring import as_matrix, scores
+from quatkg.data.asked import Queries
+
+
+class Embedding(NamedTuple):
+    """A trained model, with its entity table as the operand of `scores`."""
+
+    model: Model
+    params: Params
+    entities: Float[Array, "entities dim"]
+
+    @classmethod
+    def of(cls, model: Model, params: Params, precision: str) -> "Embedding":
+        """Rounds the entity table once, for all later calls."""
+        return cls(model, params, jax.jit(as_matrix, static_argnums=1)(params["entity"], precision))
+
+
+class Shortlists(NamedTuple):
+    """Candidates, best first.
+
+    Attributes:
+        queries: What was asked.
+        ids: The candidates.
+        scores: Their scaled logits, less the last one's: the cutoff.
+        rest: log Σ exp of that score over all other entities.
+    """
+
+    queries: Queries
+    ids: Int[np.ndarray, "queries candidates"]
+    scores: Float[np.ndarray, "queries candidates"]
+    rest: Float[np.ndarray, "queries"]
+
+
+class Truth(NamedTuple):
+    """How the answers stand to their shortlists.
+
+    Attributes:
+        right: The answer, if it is a candidate.
+        left_out: The query's other known answers.
+        score: The answer's score under the embedding model.
+        rank: Its filtered rank there.
+    """
+
+    right: Bool[np.ndarray, "queries candidates"]
+    left_out: Bool[np.ndarray, "queries candidates"]
+    score: Float[np.ndarray, "queries"]
+    rank: Float[np.ndarray, "queries"]
+
+
+def for_queries(
+    embedding: Embedding, asked: Queries, size: int, listed: int, scale: float
+) -> Shortlists:
+    """Shortlists of `size`, whose `ids` and `scores` go on to `listed` candidates."""
+    model, *arrays = embedding
+    answer = functools.partial(_for_queries, model, size, listed, *arrays, np.float32(scale))
+    lists = Shortlists(asked, *in_blocks(answer, asked, _block_sizes(model)))
+    ranking.require_finite(np.c_[lists.scores, np.exp(lists.rest)])
+    return lists
+
+
+def for_facts(
+    embedding: Embedding, facts: Facts, index: known.Known, size: int, scale: float | np.ndarray
+) -> tuple[Shortlists, Truth]:
+    """Shortlists for the facts' tails. The index filters the ranks, and never the shortlists.
+
+    With an array of scales, scores are unscaled and `rest` has a column for each.
+    """
+    model, *arrays = embedding
+    scales, answers = np.float32(scale), jnp.asarray(index.answers)
+    answer = functools.partial(_for_facts, model, size, *arrays, scales, answers)
+    rows = (facts, *known.spans(index, facts))
+    ids, found, rest, score, rank = in_blocks(answer, rows, _block_sizes(model))
+    ranking.require_finite(rank)
+    asked = Queries(facts[:, 0], facts[:, 1], facts[:, [3, 3]], np.zeros(len(facts)))
+    lists, right = Shortlists(asked, ids, found, rest), ids == facts[:, [2]]
+    left_out = known.contains(index, candidate_facts(lists)).reshape(ids.shape) & ~right
+    return lists, Truth(right, left_out, score, rank)
+
+
+def candidate_facts(lists: Shortlists) -> Facts:
+    """A row for each candidate of each query. A time between two steps is given as the later."""
+    asked = lists.queries
+    facts = np.stack([asked.entity, asked.relation, asked.entity, asked.times[:, 1]], axis=1)
+    facts = np.repeat(facts.astype(np.int32), lists.ids.shape[1], axis=0)
+    facts[:, 2] = lists.ids.ravel()
+    return facts
+
+
+def log_total(scores: Float[np.ndarray, "queries candidates"], rest: np.ndarray) -> np.ndarray:
+    """What to subtract from a query's scores to make them log-probabilities."""
+    every = np.c_[scores, rest]
+    most = every.max(axis=1)
+    return most + np.log(np.exp(every - most[:, None]).sum(axis=1))
+
+
+def reranked(lists: Shortlists, truth: Truth, scores: np.ndarray) -> Float[np.ndarray, "queries"]:
+    """The filtered ranks when the candidates get new scores, all above the cutoff."""
+    rivals = ~truth.left_out & ~truth.right
+    own = np.sum(scores * truth.right, axis=1, keepdims=True)
+    inside = 1 + np.sum(rivals * (0.5 * (scores > own) + 0.5 * (scores >= own)), axis=1)
+    # Candidates that tied with an answer outside the shortlist are now wholly ahead of it.
+    outside = truth.rank + 0.5 * np.sum(rivals & (lists.scores == truth.score[:, None]), axis=1)
+    return np.where(truth.right.any(axis=1), inside, outside)
+
+
+@jax.jit
+def log_loss(
+    scores: Float[Array, "queries candidates"], rest: Float[Array, "queries"], truth: Truth
+) -> Float[Array, "queries"]:
+    """−log of the answer's probability among the entities that are not other known answers.
+
+    Known answers beyond the shortlist have little weight, and are not taken out of `rest`.
+    """
+    rivals = jnp.concatenate([jnp.where(truth.left_out, -jnp.inf, scores), rest[:, None]], axis=1)
+    own = jnp.where(truth.right.any(axis=1), jnp.sum(scores * truth.right, axis=1), truth.score)
+    return jax.nn.logsumexp(rivals, axis=1) - own
+
+
+def _block_sizes(model: Model) -> list[int]:
+    # The least is 8, since for a single query XLA would widen the whole table to float32.
+    return [min(size, ranking.chunk_size(model.sizes.entities)) for size in (8, 128, 1024)]
+
+
+def _shortlist(logits: Array, size: int, listed: int, scale: Array) -> tuple[Array, ...]:
+    """Ids, their logits less the cutoff, the rest for each scale, and the cutoff."""
+    # Without the barrier XLA folds the slice below into `top_k`, and then sorts every entity.
+    best, ids = jax.lax.optimization_barrier(jax.lax.top_k(logits, listed))
+    cutoff = best[:, size - 1 : size]
+    tied = jnp.sum(logits >= cutoff, axis=1) - size
+
+    def rest(scale: Array) -> Array:
+        below = jnp.where(logits < cutoff, jnp.exp(scale * (logits - cutoff)), 0)
+        return jnp.log(tied + jnp.sum(below + 0 * logits, axis=1))  # 0 · NaN keeps a NaN.
+
+    return ids, best - cutoff, jax.lax.map(rest, scale).T if scale.ndim else rest(scale), cutoff
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _for_queries(
+    model: Model,
+    size: int,
+    listed: int,
+    params: Params,
+    entities: Array,
+    scale: Array,
+    asked: tuple[Array, Array, Array, Array],
+) -> tuple[Array, ...]:
+    logits = ranking.logits_between(model, params, entities, *asked)
+    ids, found, rest, _ = _shortlist(logits, size, listed, scale)
+    return ids, scale * found, rest
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _for_facts(
+    model: Model,
+    size: int,
+    params: Params,
+    entities: Array,
+    scale: Array,
+    answers: Array,
+    rows: tuple[Array, Array, Array],
+) -> tuple[Array, ...]:
+    facts, start, stop = rows
+    head, relation, tail, time = facts.T
+    logits = scores(queries(model, params, head, relation, time), entities, entities.dtype.name)
+    rank = jax.vmap(ranking.filtered_rank, (0, 0, None, 0, 0))(logits, tail, answers, start, stop)
+    ids, found, rest, cutoff = _shortlist(logits, size, size, scale)
+    own = (jnp.take_along_axis(logits, tail[:, None], axis=1) - cutoff)[:, 0]
+    factor = 1 if scale.ndim else scale
+    return ids, factor * found, rest, factor * own, rank

@@ -1,0 +1,118 @@
+"""Fits a run's calibration and re-ranker on its validation facts, and stores them."""
+
+import logging
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from quatkg import files
+from quatkg.completion import known, pipeline, ranking
+from quatkg.completion.evidence import nearby
+from quatkg.completion.evidence.reranker import Reranker
+from quatkg.completion.evidence.rules import Rules
+from quatkg.completion.examples import Facts
+from quatkg.completion.model import Sizes
+from quatkg.completion.pipeline import Pipeline
+from quatkg.completion.shortlists import Embedding
+from quatkg.data.facts import Graph
+from quatkg.runs.workdir import Workdir
+
+FEWEST_FACTS = 100
+
+_FILE = "reranker.npz"
+_NO_FACTS = np.zeros((0, 4), np.int32)
+_log = logging.getLogger(__name__)
+
+
+class Reranking(NamedTuple):
+    """A pipeline, and the validation facts that its re-ranker was fitted on, if it has one."""
+
+    pipeline: Pipeline
+    fitted: Facts = _NO_FACTS
+
+
+def plain(graph: Graph, candidates: int) -> Reranking:
+    """The embedding model as it is."""
+    return Reranking(Pipeline(min(candidates, len(graph.entities))))
+
+
+def index_evidence(graph: Graph, *splits: str) -> nearby.Index:
+    """The facts of the named splits, or of all three, as evidence."""
+    clock = nearby.make_clock(np.asarray(graph.timeline.bins))
+    return nearby.index_facts(graph.facts(*splits), Sizes(*graph.sizes), clock)
+
+
+def without(facts: Facts, others: Facts, sizes: Sizes) -> Facts:
+    """The facts that are not among the `others`."""
+    return facts[~known.contains(known.index_facts(others, sizes), facts)] if len(others) else facts
+
+
+def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed: int) -> Reranking:
+    """Calibrates, and adds a re-ranker if it helps on validation facts that are held back from it.
+
+    The test facts are not read. Nor are validation facts that the embedding was trained on.
+    """
+    sizes, result = embedding.model.sizes, plain(graph, candidates)
+    facts = without(np.unique(graph.splits["valid"], axis=0), graph.splits["train"], sizes)
+    facts = np.random.default_rng(seed).permutation(facts)
+    if not len(facts):
+        _log.info("Every validation fact is also in train, so nothing is calibrated or re-ranked.")
+        return result
+    index = known.index_facts(graph.facts("train", "valid"), sizes)
+    if not rerank or len(facts) < FEWEST_FACTS:
+        if rerank:
+            _log.info("No re-ranker: it needs %d validation facts or more.", FEWEST_FACTS)
+        return Reranking(result.pipeline.calibrated(embedding, facts, index))
+
+    most = result.pipeline.most_queries // 2
+    count = min(len(facts) - max(len(facts) // 5, min(len(facts) // 2, 200)), most)
+    fitted, held_back = facts[:count], facts[count : count + most // 4]
+    _log.info("Fitting the re-ranker on %s validation facts.", f"{count:,}")
+    alone, evidence = (
+        result.pipeline.calibrated(embedding, fitted, index),
+        index_evidence(graph, "train"),
+    )
+    trial = alone.with_reranker(embedding, fitted, index, evidence, seed)
+    verdicts = trial.judge(embedding, held_back, index, evidence)
+    helps = pipeline.helps(*verdicts)
+    _log.info(
+        "On %s others, the MRR is %.3f with it and %.3f without. %s",
+        f"{len(held_back):,}",
+        *(ranking.metrics(verdict.rank)["mrr"] for verdict in verdicts),
+        "It is kept." if helps else "It is no clear help, so answers will come with no evidence.",
+    )
+    return Reranking(trial, fitted) if helps else Reranking(alone)
+
+
+def save(folder: Workdir, reranking: Reranking, epoch: int) -> None:
+    """Stores what was fitted to the parameters of `epoch`."""
+    stages = reranking.pipeline
+    arrays: dict[str, Any] = {
+        "candidates": stages.candidates,
+        "scale": stages.scale,
+        "fitted": reranking.fitted,
+    }
+    if stages.reranker is not None:
+        rules, params = stages.reranker
+        arrays |= {f"rules.{name}": table for name, table in rules._asdict().items()}
+        arrays |= {f"network.{name}": table for name, table in params.items()}
+    with files.replacing(folder.path / _FILE) as file:
+        np.savez(file, allow_pickle=False, epoch=epoch, **arrays)
+
+
+def load(folder: Workdir, epoch: int) -> Reranking | None:
+    """What was stored for the parameters of `epoch`, if anything."""
+    if not (folder.path / _FILE).exists():
+        return None
+    with files.reading(folder.path / _FILE) as path, np.load(path) as stored:
+        arrays = dict(stored)
+    if arrays["epoch"] != epoch:
+        return None
+    rules, params = (
+        {name.removeprefix(part): array for name, array in arrays.items() if name.startswith(part)}
+        for part in ("rules.", "network.")
+    )
+    reranker = jax.device_put(Reranker(Rules(**rules), params)) if rules else None
+    stages = Pipeline(int(arrays["candidates"]), float(arrays["scale"]), reranker)
+    return Reranking(stages, arrays["fitted"])
