@@ -1,16 +1,18 @@
 """Times the commands from a cold process, with their peak memory, and `predict` warm from Python.
 
-python -m benchmarks.commands completion factorization
+python -m benchmarks.commands completion reranker factorization
 """
 
 import os
 import pathlib
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
+import numpy as np
 import pandas as pd
 
 import quatkg
@@ -33,6 +35,7 @@ def time_command(name: str, *argv: str) -> None:
 def completion() -> None:
     data = sources.published("icews14")
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/compiled"
         time_command("--help", "--help")
         time_command("the demo", "--config=demo", f"--workdir={scratch}/demo")
 
@@ -41,9 +44,8 @@ def completion() -> None:
         time_command("ICEWS14, 4000 reals, 2 epochs", *train, "--config.train.epochs=2")
         time_command("resumed for a third epoch", *train, "--config.train.epochs=3")
         time_command("evaluate", "evaluate", workdir)
-        time_command(
-            "predict, one query", "predict", workdir, *(f"--{k}={v}" for k, v in _QUERY.items())
-        )
+        for name in ("predict, one query", "again, with its code compiled"):
+            time_command(name, "predict", workdir, *(f"--{k}={v}" for k, v in _QUERY.items()))
         pd.DataFrame([{**_QUERY, "tail": ""}] * 10_000).to_csv(f"{scratch}/queries.csv")
         time_command(
             "predict, 10,000 queries", "predict", workdir, f"--input={scratch}/queries.csv"
@@ -52,6 +54,7 @@ def completion() -> None:
         sources.gdelt_shape().to_csv(f"{scratch}/dense.csv", index=False)
         small = ["--config.model.dim=256", "--config.train.epochs=1", f"--workdir={scratch}/dense"]
         source = f"--config.data.path={scratch}/dense.csv"
+        small.append("--config.rerank.enabled=False")
         time_command("GDELT's shape from CSV, 256 reals, 1 epoch", "--config=gdelt", source, *small)
 
         run, seconds = quatkg.load(f"{scratch}/icews14"), []
@@ -63,7 +66,33 @@ def completion() -> None:
         print("ICEWS14 epochs:", *(f"{line['seconds']:.1f} s" for line in run.history))
 
 
+def reranker() -> None:
+    """What the re-ranker adds to a run: fitting it, and scoring valid and test once more."""
+    small = {"model.dim": 800, "train.epochs": 10}
+    dense = {"model.dim": 64, "train.epochs": 1}
+    for name, settings, data in (
+        ("icews14", small, sources.published("icews14")),
+        ("gdelt", dense, quatkg.load_facts(sources.gdelt_shape())),
+    ):
+        times = [time.perf_counter()]
+        run = quatkg.train(quatkg.load_config(name, settings | {"rerank.enabled": False}), data)
+        before = run.metrics["test"]["mrr"]
+        times.append(time.perf_counter())
+        run = run.reranked()
+        times.append(time.perf_counter())
+        after = run.metrics["test"]["mrr"]
+        times.append(time.perf_counter())
+        alone, fitting, scoring = np.diff(times)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        print(
+            f"{name}: {alone:.1f} s alone, {fitting:.1f} s to fit and {scoring:.1f} s to score"
+            f" (+{(fitting + scoring) / alone:.0%}), {peak:.1f} GB, MRR {before:.3f} to {after:.3f}",
+            flush=True,
+        )
+
+
 def factorization() -> None:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # These times include compiling.
     with tempfile.TemporaryDirectory() as scratch:
 
         def fit_and_fill(name: str, *argv: str) -> None:
@@ -91,5 +120,6 @@ def factorization() -> None:
 
 
 if __name__ == "__main__":
-    for task in sys.argv[1:] or ["completion", "factorization"]:
-        {"completion": completion, "factorization": factorization}[task]()
+    tasks = {"completion": completion, "reranker": reranker, "factorization": factorization}
+    for task in sys.argv[1:] or tasks:
+        tasks[task]()

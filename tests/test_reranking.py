@@ -100,9 +100,11 @@ def test_the_metrics_follow_from_predictions_with_train_as_evidence(run, answers
 def test_valid_is_scored_on_the_facts_that_were_not_fitted(run):
     fitted = set(map(tuple, run.stages.fitted))
     held_back = np.array([f for f in run.graph.splits["valid"] if tuple(f) not in fitted])
-    assert len(held_back) == 200
+    assert len(held_back) == 200 and not fitted & set(map(tuple, run.stages.held_back))
     blind = dataclasses.replace(run.graph, splits=run.graph.splits | {"test": held_back})
-    assert dataclasses.replace(run, graph=blind).evaluate("test") == run.metrics["valid"]
+    assert dataclasses.replace(run, graph=blind).evaluate("test") == pytest.approx(
+        run.metrics["valid"]
+    )
 
 
 def test_probabilities_sum_to_one_and_mean_what_they_say(run, answers):

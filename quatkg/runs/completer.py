@@ -79,7 +79,7 @@ class Completer:
         """Time-aware filtered MRR and Hits@1, 3 and 10, over head and tail queries.
 
         Evidence comes from train. `test` is filtered by all splits. `valid` is filtered by train
-        and valid alone, and leaves out the facts that the re-ranker was fitted on.
+        and valid alone, and with a re-ranker covers only facts held back from it.
         """
         if split not in ("valid", "test"):
             raise QuatkgError(f"The split must be valid or test, not {split!r}.")
@@ -172,7 +172,7 @@ class Completer:
     def _judge(self, split: str) -> tuple[Verdicts, Verdicts]:
         facts, sizes = self.graph.splits[split], self.model.sizes
         if split == "valid":
-            facts = reranking.without(facts, self.stages.fitted, sizes)
+            facts = self.stages.held_back if len(self.stages.held_back) else facts
             index = known.index_facts(self.graph.facts("train", "valid"), sizes)
         else:
             index = self._known

@@ -26,10 +26,11 @@ _log = logging.getLogger(__name__)
 
 
 class Reranking(NamedTuple):
-    """A pipeline, and the validation facts that its re-ranker was fitted on, if it has one."""
+    """A pipeline and, if it has a re-ranker, the validation facts that fitted and judged that."""
 
     pipeline: Pipeline
     fitted: Facts = _NO_FACTS
+    held_back: Facts = _NO_FACTS
 
 
 def plain(graph: Graph, candidates: int) -> Reranking:
@@ -43,18 +44,14 @@ def index_evidence(graph: Graph, *splits: str) -> nearby.Index:
     return nearby.index_facts(graph.facts(*splits), Sizes(*graph.sizes), clock)
 
 
-def without(facts: Facts, others: Facts, sizes: Sizes) -> Facts:
-    """The facts that are not among the `others`."""
-    return facts[~known.contains(known.index_facts(others, sizes), facts)] if len(others) else facts
-
-
 def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed: int) -> Reranking:
     """Calibrates, and adds a re-ranker if it helps on validation facts that are held back from it.
 
     The test facts are not read. Nor are validation facts that the embedding was trained on.
     """
     sizes, result = embedding.model.sizes, plain(graph, candidates)
-    facts = without(np.unique(graph.splits["valid"], axis=0), graph.splits["train"], sizes)
+    facts = np.unique(graph.splits["valid"], axis=0)
+    facts = facts[~known.contains(known.index_facts(graph.splits["train"], sizes), facts)]
     facts = np.random.default_rng(seed).permutation(facts)
     if not len(facts):
         _log.info("Every validation fact is also in train, so nothing is calibrated or re-ranked.")
@@ -67,7 +64,7 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
 
     most = result.pipeline.most_queries // 2
     count = min(len(facts) - max(len(facts) // 5, min(len(facts) // 2, 200)), most)
-    fitted, held_back = facts[:count], facts[count : count + most // 4]
+    fitted, held_back = facts[:count], facts[count : count + most // 2]
     _log.info("Fitting the re-ranker on %s validation facts.", f"{count:,}")
     alone, evidence = (
         result.pipeline.calibrated(embedding, fitted, index),
@@ -82,17 +79,14 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
         *(ranking.metrics(verdict.rank)["mrr"] for verdict in verdicts),
         "It is kept." if helps else "It is no clear help, so answers will come with no evidence.",
     )
-    return Reranking(trial, fitted) if helps else Reranking(alone)
+    return Reranking(trial, fitted, held_back) if helps else Reranking(alone)
 
 
 def save(folder: Workdir, reranking: Reranking, epoch: int) -> None:
     """Stores what was fitted to the parameters of `epoch`."""
     stages = reranking.pipeline
-    arrays: dict[str, Any] = {
-        "candidates": stages.candidates,
-        "scale": stages.scale,
-        "fitted": reranking.fitted,
-    }
+    arrays: dict[str, Any] = {"candidates": stages.candidates, "scale": stages.scale}
+    arrays |= {"fitted": reranking.fitted, "held_back": reranking.held_back}
     if stages.reranker is not None:
         rules, params = stages.reranker
         arrays |= {f"rules.{name}": table for name, table in rules._asdict().items()}
@@ -115,4 +109,4 @@ def load(folder: Workdir, epoch: int) -> Reranking | None:
     )
     reranker = jax.device_put(Reranker(Rules(**rules), params)) if rules else None
     stages = Pipeline(int(arrays["candidates"]), float(arrays["scale"]), reranker)
-    return Reranking(stages, arrays["fitted"])
+    return Reranking(stages, arrays["fitted"], arrays["held_back"])
