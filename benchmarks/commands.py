@@ -86,7 +86,7 @@ def reranker() -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         print(
             f"{name}: {alone:.1f} s alone, {fitting:.1f} s to fit and {scoring:.1f} s to score"
-            f" (+{(fitting + scoring) / alone:.0%}), {peak:.1f} GB, MRR {before:.3f} to {after:.3f}",
+            f" (+{(fitting + scoring) / alone:.0%}), {peak:.1f} GB, MRR {before:.3f}, {after:.3f}",
             flush=True,
         )
 

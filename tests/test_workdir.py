@@ -135,6 +135,13 @@ def test_results_stay_protected_when_their_checkpoints_are_deleted(tiny_config, 
         quatkg.train(tiny_config(seed=1), workdir=workdir)
 
 
+def test_a_new_run_in_an_emptied_workdir_is_calibrated_afresh(tiny_config, workdir):
+    shutil.rmtree(workdir / "checkpoints")
+    (workdir / "history.jsonl").unlink()
+    run = quatkg.train(tiny_config(seed=1), workdir=workdir)
+    assert run.best_epoch == 4 and run.metrics == quatkg.train(tiny_config(seed=1)).metrics
+
+
 def test_a_second_writer_is_refused(tiny_config, workdir):
     with Workdir(workdir).locked(), pytest.raises(QuatkgError, match="Another process"):
         quatkg.train(tiny_config(), workdir=workdir)

@@ -73,6 +73,7 @@ def _claim(folder: Workdir, config: ConfigDict, graph: Graph, precision: str) ->
     record = {"config": config.to_dict(), "fingerprint": graph.fingerprint()}
     if old := folder.claim(task="completion", precision=precision, **record):
         return old["precision"]
+    reranking.discard(folder)
     folder.write_json("labels.json", graph.labels())
     with files.replacing(folder.path / "facts.npz") as file:
         np.savez(file, allow_pickle=False, **graph.splits)

@@ -95,6 +95,11 @@ def save(folder: Workdir, reranking: Reranking, epoch: int) -> None:
         np.savez(file, allow_pickle=False, epoch=epoch, **arrays)
 
 
+def discard(folder: Workdir) -> None:
+    """Removes what another run may have left, since a file knows its parameters only by epoch."""
+    (folder.path / _FILE).unlink(missing_ok=True)
+
+
 def load(folder: Workdir, epoch: int) -> Reranking | None:
     """What was stored for the parameters of `epoch`, if anything."""
     if not (folder.path / _FILE).exists():
