@@ -32,7 +32,7 @@ from quatkg.runs import config as configs
 
 _QUERY = ("head", "relation", "tail", "time")
 _COMMANDS = {
-    "train": ("config", "workdir"),
+    "train": ("config", "workdir", "coordinator", "hosts", "host"),
     "evaluate": ("workdir",),
     "predict": ("workdir", *_QUERY, "input", "output", "top", "evidence"),
     "impute": ("workdir", "output"),
@@ -75,8 +75,11 @@ def _flags() -> flags.FlagValues:
         " update: new rows, with the table's columns.",
         "graph": "update: new links, as head, relation, tail.",
         "output": "A .csv, .csv.gz or .parquet file in place of standard output. refit: a workdir.",
+        "coordinator": "To train on several hosts: auto, or host 0's address as HOST:PORT.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
+    flags.DEFINE_integer("hosts", None, "With an address: how many hosts.", flag_values=values)
+    flags.DEFINE_integer("host", None, "With an address: this one, from 0.", flag_values=values)
     flags.DEFINE_integer("top", 10, "predict: answers for each query.", flag_values=values)
     text = "predict: the facts that serve as evidence. The metrics use train."
     flags.DEFINE_enum("evidence", "all", ["all", "train"], text, flag_values=values)
@@ -104,15 +107,27 @@ def _dispatch(argv: Sequence[str]) -> None:
 
     _keep_compiled_code()
     if command == "train":
-        config = _override(configs.load_config(options.config), rest)
-        workdir = options.workdir or pathlib.Path("runs", configs.run_name(options.config))
-        print(json.dumps(quatkg.train(config, workdir=workdir).metrics, indent=2))
+        _train(_override(configs.load_config(options.config), rest), options)
     elif command == "evaluate":
         print(json.dumps(quatkg.load(options.workdir).metrics, indent=2))
     elif command == "refit":
         print(json.dumps(quatkg.refit(options.workdir, options.output).metrics, indent=2))
     else:
         _answer(command, options)
+
+
+def _train(config: ConfigDict, options: flags.FlagValues) -> None:
+    from quatkg.runs import hosts
+
+    if any(options[name].present for name in ("coordinator", "hosts", "host")):
+        hosts.connect(options.coordinator or "", options.hosts, options.host)
+    if not hosts.is_first():
+        logging.getLogger("quatkg").setLevel(logging.WARNING)
+    workdir = options.workdir or pathlib.Path("runs", configs.run_name(options.config))
+    with hosts.clean_stdout():
+        metrics = quatkg.train(config, workdir=workdir).metrics
+    if hosts.is_first():
+        print(json.dumps(metrics, indent=2))
 
 
 def _keep_compiled_code() -> None:

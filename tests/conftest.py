@@ -20,6 +20,9 @@ CACHE = {
 for option, value in CACHE.items():
     os.environ[option.upper()] = str(value)
     jax.config.update(option, value)
+# Runs take one device, unless a test asks for more.
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_default_device", jax.devices()[0])
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None

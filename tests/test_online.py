@@ -65,7 +65,9 @@ def test_the_running_sums_give_the_update_that_the_old_rows_would():
         data, before = layout.blocks(values), state
         if state is None:
             state = solver.init(settings, jax.random.key(0), data)
-            state = fitting.scan_sweeps(solver.step, settings, state, data, None, 10)[0]
+            state = jax.jit(fitting.scan_sweeps, static_argnums=(0, 1))(
+                solver.step, settings, state, data, None, 10
+            )[0]
         else:
             state = online.update(settings, schedule, state, data)[0]
         ends = np.cumsum(lengths)[:-1]

@@ -35,4 +35,5 @@ def test_icews_has_its_published_sizes_and_blob_ids(data_folder, name, counts):
 )
 def test_one_small_epoch_learns(data_folder, name, path, least):
     settings = {"data.path": data_folder / path, "model.dim": 64, "train.epochs": 1}
+    settings["rerank.candidates"] = 4
     assert quatkg.train(quatkg.load_config(name, settings)).metrics["test"]["mrr"] > least

@@ -200,7 +200,7 @@ def test_compressing_the_series_without_blanks_changes_nothing():
         values[0] - values[1],
         np.nan,
     )  # Rank-deficient, and one blank item.
-    assert fitting.pack(values, LENGTHS, True)[1].lengths.tolist() == [8, 1, 25, 2, 8, 8, 8, 8]
+    assert fitting.compress(values, LENGTHS, True)[1].tolist() == [8, 1, 25, 2, 8, 8, 8, 8]
     fit = fitting.fit(values, LENGTHS, None, DEFAULT, iterations=9)
     *_, last = sweeps(DEFAULT, values, None, 9)
     np.testing.assert_allclose(fit.factors.u, last.u, atol=2e-3)

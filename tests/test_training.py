@@ -67,7 +67,7 @@ def test_splitting_an_epoch_into_scans_changes_nothing(monkeypatch):
     for flops in (1e15, 2e6):
         monkeypatch.setattr(epochs, "_FLOPS_PER_SCAN", {"cpu": flops, "accelerator": flops})
         state, lengths = trainer.init(jax.random.key(0)), []
-        run_epoch = epochs.EpochRunner(MODEL, trainer, lambda _: DATA, 6, 0)
+        run_epoch = epochs.EpochRunner(MODEL, trainer, state, lambda _: DATA, 6, 0)
         after, loss, _ = run_epoch(state, 1, lengths.append)
         assert state.params["entity"].is_deleted()
         results.append((after.params, loss))

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from quatkg.completion import shards
 from quatkg.completion.examples import Batch
 from quatkg.completion.model import Model, Params
-from quatkg.completion.scoring import scores
+from quatkg.devices import ONE, Devices
 from quatkg.quaternion import squared_modulus
 
 
@@ -29,21 +30,22 @@ def loss(
         axis_name: A mapped axis over which the batch is split. The mean of the results along that
             axis is then the loss of the whole batch.
     """
-    bound = model.bind({"params": params})
+    bound, devices = model.bind({"params": params}), model.devices
     per_query = batch.weights.sum(axis=1)
-    entities, heads = _gather(params["entity"], batch.head)
+    entities, heads = _rows(devices, params["entity"], batch.head)
     vectors, timed = bound(heads, batch.relation, batch.time)
     total = jnp.sum(per_query * bound.embedding_penalty(timed))
 
     # Heads and tails are penalised on the table or on the batch, whichever is smaller.
     tails, per_tail = batch.answers.ravel(), batch.weights.ravel()
     if len(entities) < len(heads) + len(tails):
-        uses = jnp.zeros(len(entities)).at[batch.head].add(per_query).at[tails].add(per_tail)
-        total += jnp.sum(uses * bound.embedding_penalty(entities))
+        places, held = devices.locate(len(entities), jnp.concatenate([batch.head, tails]))
+        uses = jnp.zeros(len(entities)).at[places].add(held * jnp.r_[per_query, per_tail])
+        total += devices.sum(jnp.sum(uses * bound.embedding_penalty(entities)))
         squares = squared_modulus(entities)
-        head_squares, tail_squares = squares[batch.head], squares[tails]
+        head_squares, tail_squares = devices.take(squares, batch.head), devices.take(squares, tails)
     else:
-        entities, tail_rows = _gather(entities, tails)
+        entities, tail_rows = _rows(devices, entities, tails)
         total += jnp.sum(per_query * bound.embedding_penalty(heads))
         total += jnp.sum(per_tail * bound.embedding_penalty(tail_rows))
         head_squares, tail_squares = squared_modulus(heads), squared_modulus(tail_rows)
@@ -52,29 +54,55 @@ def loss(
         each = batch.weights[:, :, None] * ends * squared_modulus(timed)
         total += model.duality_weight * jnp.sum(each)
 
-    logits = scores(vectors, entities, precision)
-    total += jnp.sum(jax.vmap(cross_entropy)(logits, batch.answers, batch.weights))
+    logits = shards.logits(model, vectors, entities, precision)
+    entropy = jax.vmap(functools.partial(cross_entropy, devices=devices))
+    total += jnp.sum(entropy(logits, batch.answers, batch.weights))
     facts = per_query.sum() if axis_name is None else jax.lax.pmean(per_query.sum(), axis_name)
     return total / facts + bound.time_penalty()
 
 
-@jax.custom_jvp
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
 def cross_entropy(
-    logits: Float[Array, "entities"], answers: Int[Array, "group"], weights: Float[Array, "group"]
+    logits: Float[Array, "entities"],
+    answers: Int[Array, "group"],
+    weights: Float[Array, "group"],
+    devices: Devices = ONE,
 ) -> Float[Array, ""]:
-    """−Σ weight · log softmax(logits)[answer] for one query. Weights count as constants."""
-    return jnp.sum(weights * (jax.nn.logsumexp(logits) - logits[answers]))
+    """−Σ weight · log softmax(logits)[answer] for one query. Weights count as constants.
+
+    With several `devices`, each gives its own part of the logits.
+    """
+    return _softmax(logits, answers, weights, devices)[1]
 
 
 @cross_entropy.defjvp
-def _cross_entropy_jvp(primals: tuple[Array, ...], dots: tuple[Array, ...]) -> tuple[Array, Array]:
+def _cross_entropy_jvp(
+    devices: Devices, primals: tuple[Array, ...], dots: tuple[Array, ...]
+) -> tuple[Array, Array]:
     # The target is built by comparison, which fuses, where autodiff would scatter into zeros.
     logits, answers, weights = primals
-    entity = jnp.arange(len(logits))
+    entity = devices.offset(len(logits)) + jnp.arange(len(logits))
     hits = [jnp.where(entity == a, w, 0) for a, w in zip(answers, weights, strict=True)]
-    log_total, softmax = jax.value_and_grad(jax.nn.logsumexp)(logits)
+    softmax, entropy = _softmax(logits, answers, weights, devices)
     slope = weights.sum() * softmax - functools.reduce(jnp.add, hits)
-    return jnp.sum(weights * (log_total - logits[answers])), jnp.sum(slope * dots[0])
+    return entropy, jnp.sum(slope * dots[0])
+
+
+def _softmax(
+    logits: Array, answers: Array, weights: Array, devices: Devices
+) -> tuple[Array, Array]:
+    """The softmax, and the cross-entropy."""
+    most = devices.max(jax.lax.stop_gradient(logits.max()))
+    odds = jnp.exp(logits - most)
+    total = devices.sum(odds.sum())
+    return odds / total, jnp.sum(weights * (most + jnp.log(total) - devices.take(logits, answers)))
+
+
+def _rows(devices: Devices, part: Array, ids: Array) -> tuple[Array, Array]:
+    """This device's part of a table, and the whole table's rows `ids`."""
+    places, held = devices.locate(len(part), ids)
+    part, found = _gather(part, places)
+    return part, devices.collect(found, held)
 
 
 @jax.custom_vjp

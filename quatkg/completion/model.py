@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from quatkg import quaternion
+from quatkg.devices import ONE, Devices
 
 Params = dict[str, Array]
 Rows = Float[Array, "batch parts k"]
@@ -38,6 +39,7 @@ class Model(nn.Module):
         time_weight: λτ, the weight of the temporal regulariser.
         time_power: Its power p.
         init_scale: The standard deviation of the tables at the start.
+        devices: Those that share the entity table. See `shards`.
     """
 
     sizes: Sizes
@@ -48,11 +50,17 @@ class Model(nn.Module):
     time_power: float = 4
     init_scale: float = 0.01
     duality_weight: float = 0.0
+    devices: Devices = ONE
 
     parts: ClassVar[int] = 4
 
+    @property
+    def held(self) -> int:
+        """The rows of the entity table on each device."""
+        return -(-self.sizes.entities // self.devices.count)
+
     def setup(self) -> None:
-        self.entity = self.table("entity", self.sizes.entities)
+        self.entity = self.table("entity", self.held)
         self.relation = self.table("relation", 2 * self.sizes.relations)
 
     def __call__(self, head: Rows, relation: Ids, time: Ids) -> tuple[Rows, Rows]:
@@ -91,7 +99,8 @@ def init_params(model: Model, key: Array) -> Params:
 
 def queries(model: Model, params: Params, head: Ids, relation: Ids, time: Ids) -> Rows:
     """The query vector of each (head, relation, ?, time)."""
-    return model.bind({"params": params})(params["entity"][head], relation, time)[0]
+    heads = model.devices.take(params["entity"], head)
+    return model.bind({"params": params})(heads, relation, time)[0]
 
 
 def mapped_rows(function: Callable[[Array], Array], table: Array, ids: Ids) -> Rows:

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from quatkg.completion import shards
 from quatkg.completion.examples import Facts, with_reciprocals
 from quatkg.completion.known import Known, spans
 from quatkg.completion.model import Ids, Model, Params, queries
-from quatkg.completion.scoring import as_matrix, scores
+from quatkg.completion.scoring import as_matrix
+from quatkg.devices import ONE, Devices
 from quatkg.errors import QuatkgError
 
 _CHUNK_QUERIES = 1024
@@ -26,25 +28,46 @@ def filtered_rank(
     known: Int[Array, "known"],
     start: Int[Array, ""],
     stop: Int[Array, ""],
+    devices: Devices = ONE,
 ) -> Float[Array, ""]:
     """The rank of `answer` for one query, leaving out the distinct entities `known[start:stop]`.
 
-    Ties get their mean rank. The rank is NaN if any logit is not finite.
+    Ties get their mean rank. The rank is NaN if any logit is not finite. With several
+    `devices`, each gives its own part of the logits.
     """
+    own = devices.take(logits, answer)
 
     def ahead(rivals: Array) -> Array:
-        share = jnp.where(rivals == logits[answer], 0.5, rivals > logits[answer])
+        share = jnp.where(rivals == own, 0.5, rivals > own)
         return jnp.where(jnp.isfinite(rivals), share, jnp.nan)
 
     def discount(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         position, rank = carry
         positions = position + jnp.arange(_FILTER_BLOCK)
         others = known.at[positions].get(mode="clip")
-        left_out = (positions < stop) & (others != answer)
-        return position + _FILTER_BLOCK, rank - jnp.where(left_out, ahead(logits[others]), 0).sum()
+        places, held = devices.locate(len(logits), others)
+        left_out = (positions < stop) & (others != answer) & held
+        return position + _FILTER_BLOCK, rank - jnp.where(left_out, ahead(logits[places]), 0).sum()
 
-    unfiltered = 0.5 + ahead(logits).sum()  # The answer's tie with itself is the other half.
-    return jax.lax.while_loop(lambda carry: carry[0] < stop, discount, (start, unfiltered))[1]
+    rank = jax.lax.while_loop(lambda carry: carry[0] < stop, discount, (start, ahead(logits).sum()))
+    return 0.5 + devices.sum(rank[1])  # The answer's tie with itself is the other half.
+
+
+def logits_and_ranks(
+    model: Model,
+    params: Params,
+    entities: Float[Array, "entities dim"],
+    known: Int[Array, "known"],
+    facts: Int[Array, "batch 4"],
+    start: Ids,
+    stop: Ids,
+) -> tuple[Float[Array, "batch entities"], Float[Array, "batch"]]:
+    """The scores for each fact's tail, and its `filtered_rank`."""
+    head, relation, tail, time = facts.T
+    vectors = queries(model, params, head, relation, time)
+    logits = shards.logits(model, vectors, entities, entities.dtype.name)
+    rank = jax.vmap(functools.partial(filtered_rank, devices=model.devices), (0, 0, None, 0, 0))
+    return logits, rank(logits, tail, known, start, stop)
 
 
 def rank_facts(
@@ -55,7 +78,9 @@ def rank_facts(
     Other answers that `known` holds for the same query at the same time are left out.
     """
     both = with_reciprocals(facts, model.sizes)
-    return np.asarray(_ranks(model, precision, params, known.answers, both, *spans(known, both)))
+    rank = model.devices.compiled(_ranks, static=2, split=1, whole=2)
+    rows = both, *spans(known, both)
+    return model.devices.first(rank(model, precision, params, known.answers, rows))
 
 
 def metrics(ranks: Float[np.ndarray, "ranks"]) -> dict[str, float]:
@@ -109,7 +134,8 @@ def logits_between(
 ) -> Float[Array, "batch entities"]:
     """Every entity's score for the queries of `top_answers`."""
     before, after = (queries(model, params, head, relation, time) for time in times.T)
-    return scores(before + blend[:, None, None] * (after - before), entities, entities.dtype.name)
+    vectors = before + blend[:, None, None] * (after - before)
+    return shards.logits(model, vectors, entities, entities.dtype.name)
 
 
 def chunk_size(entities: int) -> int:
@@ -117,18 +143,12 @@ def chunk_size(entities: int) -> int:
     return min(_CHUNK_QUERIES, max(_CHUNK_SCORES // entities, 1))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _ranks(
-    model: Model, precision: str, params: Params, known: Array, *per_query: Array
+    model: Model, precision: str, params: Params, known: Array, rows: tuple[Array, ...]
 ) -> Float[Array, "ranks"]:
     entities = as_matrix(params["entity"], precision)
-
-    def rank(facts: Array, start: Array, stop: Array) -> Array:
-        head, relation, tail, time = facts.T
-        logits = scores(queries(model, params, head, relation, time), entities, precision)
-        return jax.vmap(filtered_rank, (0, 0, None, 0, 0))(logits, tail, known, start, stop)
-
-    return _in_chunks(rank, len(entities), *per_query)
+    rank = functools.partial(logits_and_ranks, model, params, entities, known)
+    return _in_chunks(lambda *chunk: rank(*chunk)[1], len(entities), *rows)
 
 
 def _in_chunks(function: Callable[..., Any], entities: int, *arrays: Array) -> Any:

@@ -1,7 +1,7 @@
 """Each query's best answers by the embedding model, with one number for all the others."""
 
-import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,14 @@ from jaxtyping import Array, Bool, Float, Int
 from quatkg.completion import known, ranking
 from quatkg.completion.blocks import in_blocks
 from quatkg.completion.examples import Facts
-from quatkg.completion.model import Model, Params, queries
-from quatkg.completion.scoring import as_matrix, scores
+from quatkg.completion.model import Model, Params
+from quatkg.completion.scoring import as_matrix
 from quatkg.data.asked import Queries
+from quatkg.devices import Devices
 
 
 class Embedding(NamedTuple):
-    """A trained model, with its entity table as the operand of `scores`."""
+    """A trained model, on its devices, with its entity table as the operand of `scores`."""
 
     model: Model
     params: Params
@@ -26,7 +27,8 @@ class Embedding(NamedTuple):
     @classmethod
     def of(cls, model: Model, params: Params, precision: str) -> "Embedding":
         """Rounds the entity table once, for all later calls."""
-        return cls(model, params, jax.jit(as_matrix, static_argnums=1)(params["entity"], precision))
+        rounded = model.devices.compiled(_rounded, static=1, split=1, whole=0)
+        return cls(model, params, rounded(precision, params["entity"]))
 
 
 class Shortlists(NamedTuple):
@@ -66,8 +68,8 @@ def for_queries(
 ) -> Shortlists:
     """Shortlists of `size`, whose `ids` and `scores` go on to `listed` candidates."""
     model, *arrays = embedding
-    answer = functools.partial(_for_queries, model, size, listed, *arrays, np.float32(scale))
-    lists = Shortlists(asked, *in_blocks(answer, asked, _block_sizes(model)))
+    found = _in_blocks(_for_queries, model, (size, listed), arrays, scale, asked)
+    lists = Shortlists(asked, *found)
     ranking.require_finite(np.c_[lists.scores, np.exp(lists.rest)])
     return lists
 
@@ -80,10 +82,9 @@ def for_facts(
     With an array of scales, scores are unscaled and `rest` has a column for each.
     """
     model, *arrays = embedding
-    scales, answers = np.float32(scale), jnp.asarray(index.answers)
-    answer = functools.partial(_for_facts, model, size, *arrays, scales, answers)
+    arrays.append(model.devices.put(lambda _: index.answers))
     rows = (facts, *known.spans(index, facts))
-    ids, found, rest, score, rank = in_blocks(answer, rows, _block_sizes(model))
+    ids, found, rest, score, rank = _in_blocks(_for_facts, model, (size,), arrays, scale, rows)
     ranking.require_finite(rank)
     asked = Queries(facts[:, 0], facts[:, 1], facts[:, [3, 3]], np.zeros(len(facts)))
     lists, right = Shortlists(asked, ids, found, rest), ids == facts[:, [2]]
@@ -130,26 +131,57 @@ def log_loss(
     return jax.nn.logsumexp(rivals, axis=1) - own
 
 
-def _block_sizes(model: Model) -> list[int]:
+def _in_blocks(
+    function: Callable[..., Any],
+    model: Model,
+    sizes: tuple[int, ...],
+    tables: list[Any],
+    scale: float | np.ndarray,
+    rows: Any,
+) -> Any:
+    """`function(model, *sizes, *tables, scale, rows)` on the model's devices."""
+    devices = model.devices
+    compiled = devices.compiled(function, static=1 + len(sizes), split=len(tables), whole=2)
+
+    def block(rows: Any) -> Any:
+        return devices.first(compiled(model, *sizes, *tables, np.float32(scale), rows))
+
     # The least is 8, since for a single query XLA would widen the whole table to float32.
-    return [min(size, ranking.chunk_size(model.sizes.entities)) for size in (8, 128, 1024)]
+    return in_blocks(block, rows, [min(n, ranking.chunk_size(model.held)) for n in (8, 128, 1024)])
 
 
-def _shortlist(logits: Array, size: int, listed: int, scale: Array) -> tuple[Array, ...]:
+def _rounded(precision: str, table: Array) -> Array:
+    return as_matrix(table, precision)
+
+
+def _best(devices: Devices, logits: Array, listed: int) -> tuple[Array, Array]:
+    """The top logits and their ids, from each device's own."""
+    held = logits.shape[1]
+    best, ids = jax.lax.top_k(logits, min(listed, held))
+    if devices.count > 1:
+        ids = devices.concatenate(ids + devices.offset(held), axis=1)
+        best, places = jax.lax.top_k(devices.concatenate(best, axis=1), listed)
+        ids = jnp.take_along_axis(ids, places, axis=1)
+    # Without the barrier XLA folds a later slice into `top_k`, and then sorts every entity.
+    return jax.lax.optimization_barrier((best, ids))
+
+
+def _shortlist(
+    devices: Devices, logits: Array, size: int, listed: int, scale: Array
+) -> tuple[Array, ...]:
     """Ids, their logits less the cutoff, the rest for each scale, and the cutoff."""
-    # Without the barrier XLA folds the slice below into `top_k`, and then sorts every entity.
-    best, ids = jax.lax.optimization_barrier(jax.lax.top_k(logits, listed))
+    best, ids = _best(devices, logits, listed)
     cutoff = best[:, size - 1 : size]
-    tied = jnp.sum(logits >= cutoff, axis=1) - size
 
-    def rest(scale: Array) -> Array:
-        below = jnp.where(logits < cutoff, jnp.exp(scale * (logits - cutoff)), 0)
-        return jnp.log(tied + jnp.sum(below + 0 * logits, axis=1))  # 0 · NaN keeps a NaN.
+    def below(scale: Array) -> Array:
+        odds = jnp.where(logits < cutoff, jnp.exp(scale * (logits - cutoff)), 0)
+        return jnp.sum(odds + 0 * logits, axis=1)  # 0 · NaN keeps a NaN.
 
-    return ids, best - cutoff, jax.lax.map(rest, scale).T if scale.ndim else rest(scale), cutoff
+    tied = devices.sum(jnp.sum(logits >= cutoff, axis=1)) - size
+    rest = devices.sum(jax.lax.map(below, scale) if scale.ndim else below(scale))
+    return ids, best - cutoff, jnp.log(rest + jnp.broadcast_to(tied, rest.shape)).T, cutoff
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _for_queries(
     model: Model,
     size: int,
@@ -160,25 +192,21 @@ def _for_queries(
     asked: tuple[Array, Array, Array, Array],
 ) -> tuple[Array, ...]:
     logits = ranking.logits_between(model, params, entities, *asked)
-    ids, found, rest, _ = _shortlist(logits, size, listed, scale)
+    ids, found, rest, _ = _shortlist(model.devices, logits, size, listed, scale)
     return ids, scale * found, rest
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _for_facts(
     model: Model,
     size: int,
     params: Params,
     entities: Array,
-    scale: Array,
     answers: Array,
+    scale: Array,
     rows: tuple[Array, Array, Array],
 ) -> tuple[Array, ...]:
-    facts, start, stop = rows
-    head, relation, tail, time = facts.T
-    logits = scores(queries(model, params, head, relation, time), entities, entities.dtype.name)
-    rank = jax.vmap(ranking.filtered_rank, (0, 0, None, 0, 0))(logits, tail, answers, start, stop)
-    ids, found, rest, cutoff = _shortlist(logits, size, size, scale)
-    own = (jnp.take_along_axis(logits, tail[:, None], axis=1) - cutoff)[:, 0]
+    logits, rank = ranking.logits_and_ranks(model, params, entities, answers, *rows)
+    ids, found, rest, cutoff = _shortlist(model.devices, logits, size, size, scale)
+    own = jax.vmap(model.devices.take)(logits, rows[0][:, 2]) - cutoff[:, 0]
     factor = 1 if scale.ndim else scale
     return ids, factor * found, rest, factor * own, rank

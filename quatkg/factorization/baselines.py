@@ -24,7 +24,7 @@ def parafac2_step(
     settings: Settings, state: State, data: Blocks, links: Links | None = None
 ) -> tuple[State, Float[Array, ""]]:
     """Kiers's direct fit, with U = Q H: Q from X V S Hᵀ, then CP-ALS on the stack of QᵀX."""
-    items, ones = len(state.s), jnp.ones_like(state.noise)
+    items, ones, devices = len(state.s), jnp.ones_like(state.noise), settings.devices
     basis, upper = jnp.linalg.qr(state.v)
     z, sums, squares = sweep_rows(
         data,
@@ -33,7 +33,8 @@ def parafac2_step(
         jnp.broadcast_to(basis, (items, *basis.shape)),
         jnp.zeros_like(state.q),
     )
-    q = jax.vmap(updates.q_map)(sums.uu, (state.h[None] * state.s[:, None, :]) @ upper.T[None])
+    turned = (state.h[None] * state.s[:, None, :]) @ upper.T[None]
+    q = linalg.batched(devices, updates.q_map)(sums.uu, turned)
     xq, push = sums.xu @ q, functools.partial(solver.push, beta=state.momentum)
 
     def with_u(h: Array) -> updates.SeriesSums:
@@ -43,17 +44,19 @@ def parafac2_step(
     def cp_sweep(_: int, factors: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         h, v, s = factors
         if not settings.frozen:
-            target = ((v.T[None] @ xq) * s[:, :, None]).sum(0)
-            h = push(linalg.solve((v.T @ v) * (s.T @ s), target).T, h)
-            v = push(updates.update_v(with_u(h), s, ones, 0.0), v)
+            ss, target = devices.sum((s.T @ s, ((v.T[None] @ xq) * s[:, :, None]).sum(0)))
+            h = push(linalg.solve((v.T @ v) * ss, target).T, h)
+            v = push(updates.update_v(with_u(h), s, ones, 0.0, devices), v)
         # Every item has the same UᵀU, and so the same system.
         shared = updates.SeriesSums(h.T @ h, with_u(h).xu)
         axes = (updates.SeriesSums(None, 0), None, None, None)  # type: ignore[arg-type]
-        return h, v, push(jax.vmap(updates.update_s, axes)(shared, v, ones, 0.0), s)
+        return h, v, push(linalg.batched(devices, updates.update_s, axes)(shared, v, ones, 0.0), s)
 
-    h, v, s = jax.lax.fori_loop(0, _CP_SWEEPS, cp_sweep, (state.h, state.v, state.s))
-    misfit = solver.feature_misfit(with_u(h), squares.sum(0), s, v)
-    noise = misfit / jnp.maximum(data.observed.sum(0), 1)
+    s = state.s * (data.rows > 0)[:, None]  # An item with no rows is padding.
+    h, v, s = jax.lax.fori_loop(0, _CP_SWEEPS, cp_sweep, (state.h, state.v, s))
+    squares, counts = devices.sum((squares.sum(0), data.observed.sum(0)))
+    misfit = solver.feature_misfit(with_u(h), squares, s, v, devices)
+    noise = misfit / jnp.maximum(counts, 1)
     new = state._replace(u=(q @ h[None]).mT[data.item] @ z, s=s, v=v, h=h, noise=noise)
     return solver.judge(settings, new, misfit.sum(), squares.sum()), misfit.sum()
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from quatkg.devices import ONE, Devices
 from quatkg.factorization import linalg, updates
 from quatkg.factorization.packing import bucket, positions
 from quatkg.factorization.updates import GraphSums, GraphWeights
@@ -108,14 +109,15 @@ def graph_loss(
     s: Float[Array, "items rank"],
     r: Float[Array, "relations rank"],
     weight: GraphWeights,
+    devices: Devices = ONE,
 ) -> Float[Array, ""]:
     """The terms of the loss that hold M or R."""
     system, target = updates.v_system(updates.SeriesSums(sums.mm, sums.gm), s)
     ones = jnp.where(sums.inverse_degree > 0, 1 / sums.inverse_degree, 0).sum()
     misfit = ones - 2 * (target * r).sum() + (r @ system * r).sum()
     offset = sums.linked[:, None, None] * (sums.heads + r[None] - s[:, None, :])
-    size = jnp.einsum("kii->", sums.mm) + (r**2).sum()
-    return weight.graph * misfit + weight.relational * (offset**2).sum() + weight.l2 * size
+    own = weight.graph * misfit + weight.relational * (offset**2).sum()
+    return devices.sum(own + weight.l2 * jnp.einsum("kii->", sums.mm)) + weight.l2 * (r**2).sum()
 
 
 def update_entities(
@@ -125,10 +127,11 @@ def update_entities(
     r: Float[Array, "relations rank"],
     weight: GraphWeights,
     steps: int = _CG_STEPS,
+    devices: Devices = ONE,
 ) -> Float[Array, "*rows rank"]:
     """M: exactly for each item, or by `steps` of conjugate gradients on the shared table."""
     if links.entity is None:
-        solve = jax.vmap(updates.update_rotated_m, (0, 0, 0, None, None))
+        solve = linalg.batched(devices, updates.update_rotated_m, (0, 0, 0, None, None))
         return solve(links.g, links.inverse_degree[links.item], s[links.item], r, weight)
 
     def loss(m: Array) -> Array:
@@ -139,4 +142,7 @@ def update_entities(
     own = weight.graph * (r**2).sum(0, keepdims=True) * s[links.item] ** 2 + weight.l2
     diagonal = weight.relational * (mean**2).sum(2, keepdims=True) + own[:, None, :]
     diagonal = jnp.zeros_like(m).at[links.entity].add(diagonal * links.g.max(2, keepdims=True))
-    return linalg.conjugate_gradients(curvature, -gradient, m, diagonal + 1e-12, steps)
+    gradient, diagonal = devices.sum((gradient, diagonal))
+    return linalg.conjugate_gradients(
+        lambda x: devices.sum(curvature(x)), -gradient, m, diagonal + 1e-12, steps
+    )

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +14,8 @@ from quatkg.factorization import solver
 from quatkg.factorization.baselines import Step
 from quatkg.factorization.compression import Compression
 from quatkg.factorization.coupling import Links
-from quatkg.factorization.packing import Blocks, Layout, series_sums
+from quatkg.factorization.packing import Blocks, series_sums
+from quatkg.factorization.shares import Shares
 from quatkg.factorization.solver import Settings, State, Sums
 
 _SCAN = 10
@@ -43,7 +44,6 @@ class Fit(NamedTuple):
     converged: bool
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def scan_sweeps(
     step: Step, settings: Settings, state: State, data: Blocks, links: Links | None, most: int
 ) -> tuple[State, Float[Array, " 10"]]:
@@ -57,7 +57,8 @@ def scan_sweeps(
     return jax.lax.scan(sweep, state, length=_SCAN)
 
 
-_init = jax.jit(solver.init, static_argnums=0)
+def _init(settings: Settings, data: Blocks, links: Links | None, seed: Array) -> State:
+    return solver.init(settings, jax.random.key(seed), data, links)
 
 
 def fit(
@@ -78,7 +79,7 @@ def fit(
         values: Item 0's rows, then item 1's, and so on. NaN is a blank.
         lengths: Each item's rows.
         links: From `pack_links`.
-        settings: The loss and the tolerance.
+        settings: The loss, the tolerance and the devices.
         step: `solver.step`, or a baseline's.
         iterations: The most sweeps.
         seed: Decides the first V and R.
@@ -87,25 +88,33 @@ def fit(
     """
     continued = start is not None and not settings.frozen
     compressible = not continued and not settings.smoothness_weight
-    data, layout, expand = pack(values, lengths, compressible)
-    state = _init(settings, jax.random.key(seed), data, links)
+    devices = settings.devices
+    values, short, expand = compress(values, lengths, compressible)
+    shares = Shares(short, len(values), links, devices.count)
+    data = devices.put(functools.partial(shares.blocks, values, lengths - short))
+    graph = devices.put(shares.links)
+    state = devices.compiled(_init, static=1, split=2, whole=1)(
+        settings, data, graph, np.uint32(seed)
+    )
     if start is not None:
         kept = {name: getattr(start, name) for name in ("v", "h", "noise")}
         if links:
             kept["r"] = start.r
         if links and links.entity is not None and start.m is not None:
             kept["m"] = start.m[: len(links.size)]
-        if continued:
-            kept = start._asdict() | {"u": layout.pack(start.u, 0.0)}
-        state = state._replace(**jax.device_put(kept, may_alias=False))
+        kept = start._asdict() if continued else kept
+        state = state._replace(**devices.put(functools.partial(shares.factors, kept)))
 
-    scan = scan_sweeps.lower(step, settings, state, data, links, iterations).compile()
+    scan = devices.compiled(scan_sweeps, static=2, split=3, whole=1, donate=True)
+    scan.lower(step, settings, state, data, graph, iterations).compile()
     losses: list[float] = []
     seconds: list[float] = []
-    while not state.converged and len(losses) < iterations:
+    converged = False
+    while not converged and len(losses) < iterations:
         began = time.perf_counter()
-        state, scanned = scan(state, data, links, iterations)
-        count = int(state.sweeps) - len(losses)
+        state, scanned = scan(step, settings, state, data, graph, iterations)
+        sweeps, converged, scanned = devices.first((state.sweeps, state.converged, scanned))
+        count = int(sweeps) - len(losses)
         seconds += [(time.perf_counter() - began) / count] * count
         losses += scanned.tolist()[:count]
         if not np.isfinite(losses[-1]):
@@ -115,26 +124,21 @@ def fit(
             )
         report(count)
     del data
-    factors = Factors(*jax.device_get(state[: len(Factors._fields)]))
-    factors = factors._replace(u=expand(layout.unpack(state.u)))
-    return Fit(factors, losses, seconds, bool(state.converged))
+
+    def whole(name: str) -> Any:
+        return jax.tree.map(lambda x: shares.joined(name, devices.parts(x)), getattr(state, name))
+
+    factors = Factors(*map(whole, Factors._fields))
+    return Fit(factors._replace(u=expand(factors.u)), losses, seconds, bool(converged))
 
 
-def pack(
-    values: np.ndarray, lengths: np.ndarray, compressible: bool
-) -> tuple[Blocks, Layout, Callable[[np.ndarray], np.ndarray]]:
-    """The blocks, their layout, and what turns their U into the panel's."""
+def compress(
+    values: np.ndarray, lengths: np.ndarray, allowed: bool
+) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """The values and lengths to fit, and what turns their U into the panel's."""
     features = len(values)
     chosen = (lengths > features) & ~np.isnan(series_sums(values.sum(0), lengths))
-    if not compressible or 2 * (lengths - features)[chosen].sum() < lengths.sum():
-        layout = Layout.of(lengths, features)
-        return layout.blocks(values), layout, lambda u: u
+    if not allowed or 2 * (lengths - features)[chosen].sum() < lengths.sum():
+        return values, lengths, lambda u: u
     short = Compression(values, lengths, chosen)
-    layout = Layout.of(short.lengths, features)
-    data, saved = layout.blocks(short.values), (lengths - short.lengths).astype(values.dtype)
-    rows, observed = np.asarray(data.rows) + saved, np.asarray(data.observed) + saved[:, None]
-    return (
-        data._replace(**jax.device_put({"rows": rows, "observed": observed})),
-        layout,
-        short.expand,
-    )
+    return short.values, short.lengths, short.expand

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from quatkg.devices import Devices
+
 
 def full_precision() -> Any:
     """A context, or a decorator, in which a GPU multiplies float32 in full and not as TF32."""
@@ -20,6 +22,17 @@ def after(earlier: Array, value: Array) -> Array:
     it. Two batches at once therefore deadlock two cores, and must be put in order with this.
     """
     return value + 0 * earlier.ravel()[0]
+
+
+def batched(devices: Devices, function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+    """`jax.vmap` for a function with decompositions.
+
+    Several CPU devices share one pool, and would deadlock it as in `after`. They take one item at
+    a time, which uses no other thread.
+    """
+    if devices.count > 1 and jax.default_backend() == "cpu":
+        function = jax.custom_batching.sequential_vmap(function)
+    return jax.vmap(function, in_axes)
 
 
 def cholesky(gram: Float[Array, "n n"]) -> Float[Array, "n n"]:

@@ -83,7 +83,9 @@ class Layout:
             block[:, :count], block[:, count:] = columns[:, end - count : end], padding
         return jax.device_put(packed.reshape(groups, group, -1, length), may_alias=True)
 
-    def unpack(self, packed: Float[Array, "groups blocks n length"]) -> Float[np.ndarray, "n rows"]:
+    def unpack(
+        self, packed: Float[Array | np.ndarray, "groups blocks n length"]
+    ) -> Float[np.ndarray, "n rows"]:
         """The inverse of `pack`."""
         blocks = np.asarray(packed).reshape(-1, *packed.shape[2:])
         spans = zip(blocks, self.spans()[2], strict=True)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from quatkg.devices import ONE, Devices
 from quatkg.factorization import coupling, linalg, updates
 from quatkg.factorization.coupling import Links
 from quatkg.factorization.packing import Blocks
@@ -36,6 +37,7 @@ class Settings:
         scale_by_rows: Whether QᵀQ is the item's row count times I, or else I.
         tolerance: A sweep that changes the loss by a smaller share than this has converged.
         frozen: Whether V, H, R, W and a shared M are held, so that only the items are fitted.
+        devices: Those that share the items. See `shares`.
     """
 
     rank: int = 12
@@ -51,6 +53,7 @@ class Settings:
     scale_by_rows: bool = True
     tolerance: float = 5e-4
     frozen: bool = False
+    devices: Devices = ONE
 
     @property
     def graph(self) -> updates.GraphWeights:
@@ -144,7 +147,7 @@ def step(
 ) -> tuple[State, Float[Array, ""]]:
     """A sweep of Algorithm 1, or with older rows as `past`, of Algorithm 2, and its loss."""
     s, v, h, m, r, noise = state.s, state.v, state.h, state.m, state.r, state.noise
-    weights, rows = settings.weights(noise), data.rows
+    weights, rows, devices = settings.weights(noise), data.rows, settings.devices
     beta = jnp.where(state.sweeps < PLAIN_SWEEPS, 0, state.momentum)
     # With fewer rows than the rank there is no Q, and λl holds U in place of λu.
     tall = (rows >= settings.rank).astype(rows.dtype)
@@ -153,8 +156,8 @@ def step(
     u_weight = pull + settings.shrinkage + (1 - tall) * settings.l2_weight
 
     u, plain, squares = _update_rows(settings, state, data, pull, u_weight, beta)
-    spread, loss = _shrinkage(settings, data, linalg.after(plain.uu, s), v, weights)
-    q = jax.vmap(updates.q_map, (0, None))(linalg.after(spread, plain.uu), h)
+    spread, own_loss = _shrinkage(settings, data, linalg.after(plain.uu, s), v, weights)
+    q = linalg.batched(devices, updates.q_map, (0, None))(linalg.after(spread, plain.uu), h)
     q *= jnp.sqrt(norms)[:, None, None]
     own = Sums(plain.uu + spread, plain.xu, squares, data.observed, q.mT @ plain.uu, norms)
     sums = own if past is None else jax.tree.map(jnp.add, own, past)
@@ -163,30 +166,33 @@ def step(
     graph = None
     if links and m is not None:
         graph = coupling.graph_sums(links, m), r, settings.graph
-    update_s = jax.vmap(updates.update_s, (0, None, None, None, (0, None, None) if links else None))
+    axes = 0, None, None, None, (0, None, None) if links else None
+    update_s = linalg.batched(devices, updates.update_s, axes)
     s = push(update_s(series, v, weights, settings.l2_weight, graph), s, beta)
     if not settings.frozen:
-        v = push(updates.update_v(series, s, weights, settings.l2_weight), v, beta)
-        h = updates.update_h(sums.qu, sums.norms)
+        v = push(updates.update_v(series, s, weights, settings.l2_weight, devices), v, beta)
+        h = updates.update_h(sums.qu, sums.norms, devices)
+    loss = settings.l2_weight * (v**2).sum()
     if links and m is not None and r is not None:
         m, r, graph_loss = _update_graph(settings, links, m, s, r)
         loss += graph_loss
 
-    misfit, counts = feature_misfit(series, sums.squares.sum(0), s, v), sums.observed.sum(0)
+    totals, counts = devices.sum((sums.squares.sum(0), sums.observed.sum(0)))
+    misfit = feature_misfit(series, totals, s, v, devices)
     if not settings.frozen:
         noise = misfit / jnp.maximum(counts, 1)
         weights = settings.weights(noise)
-    loss += weights @ misfit + u_weight @ jnp.einsum("kii->k", plain.uu)
-    loss += settings.uniqueness_weight * ((sums.norms.sum() * h - 2 * sums.qu.sum(0)) * h).sum()
-    loss += settings.l2_weight * ((s**2).sum() + (v**2).sum())
-    if past is not None:
-        loss += settings.uniqueness_weight * jnp.einsum("kii->", past.uu)
     if settings.feature_weights:
         loss -= counts @ jnp.log(weights * settings.noise_floor)
+    own_loss += u_weight @ jnp.einsum("kii->k", plain.uu) + settings.l2_weight * (s**2).sum()
+    own_loss += settings.uniqueness_weight * ((sums.norms.sum() * h - 2 * sums.qu.sum(0)) * h).sum()
+    if past is not None:
+        own_loss += settings.uniqueness_weight * jnp.einsum("kii->", past.uu)
     if settings.smoothness_weight:
-        loss += settings.smoothness_weight * roughness(data, u)
+        own_loss += settings.smoothness_weight * roughness(data, u)
+    loss += weights @ misfit + devices.sum(own_loss)
     new = state._replace(u=u, q=q, s=s, v=v, h=h, m=m, r=r, noise=noise, sums=own)
-    return judge(settings, new, loss, weights @ sums.squares.sum(0)), loss
+    return judge(settings, new, loss, weights @ totals), loss
 
 
 def feature_misfit(
@@ -194,9 +200,10 @@ def feature_misfit(
     squares: Float[Array, " features"],
     s: Float[Array, "items rank"],
     v: Float[Array, "features rank"],
+    devices: Devices = ONE,
 ) -> Float[Array, " features"]:
     """Each feature's share of Σ‖X − U S Vᵀ‖², from the sums alone."""
-    system, target = updates.v_system(sums, s)
+    system, target = updates.v_system(sums, s, devices)
     return jnp.maximum(squares + ((v @ system - 2 * target) * v).sum(1), 0)
 
 
@@ -204,6 +211,7 @@ def judge(
     settings: Settings, state: State, loss: Float[Array, ""], squares: Float[Array, ""]
 ) -> State:
     """Counts a sweep, and compares its loss with the last: has it risen, or settled?"""
+    loss, squares = settings.devices.max((loss, squares))  # All must stop at the same sweep.
     gain = state.loss - loss
     rose, settled = gain < -_ROUNDING * squares, jnp.abs(gain) < settings.tolerance * loss
     # Near β = 1 the factors swing from side to side at an even loss, which is not convergence.
@@ -226,7 +234,7 @@ def _update_rows(
     """Lemma 1 with momentum, for every item."""
     # ATOM's term lies under a parabola of curvature 4 λs, which is minimised in its place.
     smooth, eye = settings.smoothness_weight, jnp.eye(settings.rank, dtype=beta.dtype)[None]
-    from_x, b = jax.vmap(updates.u_maps, (0, None, None, 0))(
+    from_x, b = linalg.batched(settings.devices, updates.u_maps, (0, None, None, 0))(
         state.s, state.v, settings.weights(state.noise), u_weight + 4 * smooth
     )
     from_u = (pull[:, None, None] * state.q @ state.h[None] + 4 * smooth * eye) @ b
@@ -255,7 +263,7 @@ def _shrinkage(
         c = jax.scipy.linalg.cho_solve((lower, True), eye)
         return c, jnp.trace(c) + 2 * jnp.log(jnp.diag(lower)).sum() - settings.rank
 
-    c, rest = jax.vmap(one)(s, seen / jnp.maximum(data.rows, 1))
+    c, rest = linalg.batched(settings.devices, one)(s, seen / jnp.maximum(data.rows, 1))
     return seen[:, None, None] * c, settings.shrinkage * data.rows @ rest
 
 
@@ -264,8 +272,8 @@ def _update_graph(
 ) -> tuple[Array, Array, Float[Array, ""]]:
     """Lemmas 6 and 7, and the graph's part of the loss."""
     if links.entity is None or not settings.frozen:
-        m = coupling.update_entities(links, m, s, r, settings.graph)
+        m = coupling.update_entities(links, m, s, r, settings.graph, devices=settings.devices)
     sums = coupling.graph_sums(links, m)
     if not settings.frozen:
-        r = updates.update_r(sums, s, settings.graph)
-    return m, r, coupling.graph_loss(sums, s, r, settings.graph)
+        r = updates.update_r(sums, s, settings.graph, settings.devices)
+    return m, r, coupling.graph_loss(sums, s, r, settings.graph, settings.devices)

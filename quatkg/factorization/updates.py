@@ -1,7 +1,7 @@
 """Lemmas 1 to 7 of the paper. Each gives the factor that minimises the loss, the rest being fixed.
 
 Functions of one item are batched by the caller. Those of the shared factors take every item's
-sums. docs/kg-ctf.md states the loss.
+sums, or with several `devices`, those of each one's own items. docs/kg-ctf.md states the loss.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from quatkg.devices import ONE, Devices
 from quatkg.factorization import linalg
 
 Scalar = float | Float[Array, ""]
@@ -111,10 +112,11 @@ def update_s(
 
 
 def v_system(
-    series: SeriesSums, s: Float[Array, "items rank"]
+    series: SeriesSums, s: Float[Array, "items rank"], devices: Devices = ONE
 ) -> tuple[Float[Array, "rank rank"], Float[Array, "features rank"]]:
     """Σ S UᵀU S and Σ XᵀU S, over the items."""
-    return (series.uu * s[:, :, None] * s[:, None, :]).sum(0), (series.xu * s[:, None, :]).sum(0)
+    system = (series.uu * s[:, :, None] * s[:, None, :]).sum(0)
+    return devices.sum((system, (series.xu * s[:, None, :]).sum(0)))
 
 
 @linalg.full_precision()
@@ -123,9 +125,10 @@ def update_v(
     s: Float[Array, "items rank"],
     weights: Float[Array, " features"],
     ridge: Scalar,
+    devices: Devices = ONE,
 ) -> Float[Array, "features rank"]:
     """Lemma 3: row j of V is (Σ XᵀU S)_j (Σ S UᵀU S + ridge / w_j I)⁻¹."""
-    system, target = v_system(series, s)
+    system, target = v_system(series, s, devices)
     return linalg.sylvester(ridge / weights, system, target)
 
 
@@ -149,10 +152,11 @@ def update_q(
 
 
 def update_h(
-    qu: Float[Array, "items rank rank"], norms: Float[Array, " items"]
+    qu: Float[Array, "items rank rank"], norms: Float[Array, " items"], devices: Devices = ONE
 ) -> Float[Array, "rank rank"]:
     """Lemma 5: H = Σ QᵀU / Σ n, where QᵀQ = n I. In the paper every n is 1."""
-    return qu.sum(0) / jnp.maximum(norms.sum(), 1e-12)
+    total, norm = devices.sum((qu.sum(0), norms.sum()))
+    return total / jnp.maximum(norm, 1e-12)
 
 
 @linalg.full_precision()
@@ -185,11 +189,12 @@ def update_m(
 
 
 def update_r(
-    graph: GraphSums, s: Float[Array, "items rank"], weight: GraphWeights
+    graph: GraphSums, s: Float[Array, "items rank"], weight: GraphWeights, devices: Devices = ONE
 ) -> Float[Array, "relations rank"]:
     """Lemma 7: R = Σ[λg GᵀM S + λr (1sᵀ − D⁺GᵀM)] [λg Σ S MᵀM S + (λl + λr K) I]⁻¹."""
     system, target = v_system(SeriesSums(graph.mm, graph.gm), s)
     tails = (graph.linked[:, None] * s).sum(0, keepdims=True) - graph.heads.sum(0)
-    ridge = weight.l2 + weight.relational * graph.linked.sum()
+    system, target, tails, linked = devices.sum((system, target, tails, graph.linked.sum()))
+    ridge = weight.l2 + weight.relational * linked
     system = weight.graph * system + ridge * jnp.eye(len(system), dtype=s.dtype)
     return linalg.solve(system, (weight.graph * target + weight.relational * tails).T).T

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quatkg.completion import calibration, known, ranking
+from quatkg.completion import calibration, known, ranking, shards
 from quatkg.completion.blocks import take
 from quatkg.completion.evidence import nearby
 from quatkg.completion.evidence.reranker import Explanations
@@ -19,6 +19,7 @@ from quatkg.data.columns import ROLES, read_quadruples
 from quatkg.data.facts import Graph
 from quatkg.data.queries import encode_queries
 from quatkg.data.tables import Source
+from quatkg.devices import ONE
 from quatkg.errors import QuatkgError
 from quatkg.runs import reranking
 from quatkg.runs.config import CANDIDATES
@@ -47,13 +48,13 @@ class Completer:
 
     @property
     def model(self) -> Model:
-        """The Flax module."""
-        return self.embedding.model
+        """The Flax module, as for one device."""
+        return self.embedding.model.clone(devices=ONE)
 
-    @property
+    @functools.cached_property
     def params(self) -> Params:
-        """The module's tables."""
-        return self.embedding.params
+        """The module's tables, whole."""
+        return shards.joined(self.embedding.model, self.embedding.params)
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
@@ -71,7 +72,7 @@ class Completer:
             "epochs": len(self.history),
             "best_epoch": self.best_epoch,
             "precision": self.embedding.entities.dtype.name,
-            "devices": len(self.params["entity"].devices()),
+            "devices": self.embedding.model.devices.count,
             "data": self.graph.summary(),
         }
 

@@ -2,42 +2,47 @@
 
 import contextlib
 import logging
+from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from quatkg import files
+from quatkg.completion import shards
 from quatkg.completion.catalog import make_model
-from quatkg.completion.model import Sizes
+from quatkg.completion.model import Model, Sizes
 from quatkg.completion.shortlists import Embedding
 from quatkg.data import downloads
 from quatkg.data.facts import SPLITS, FactSource, Graph, load_facts
 from quatkg.data.synthetic import synthetic_facts
 from quatkg.data.times import Timeline
+from quatkg.devices import Devices
 from quatkg.errors import QuatkgError
-from quatkg.runs import checkpoints, hardware, reranking
+from quatkg.runs import checkpoints, hardware, hosts, reranking
 from quatkg.runs.completer import Completer
 from quatkg.runs.config import check_config
 from quatkg.runs.fitting import fit
-from quatkg.runs.workdir import Workdir
+from quatkg.runs.workdir import Workdir, require_one_run
 
 _log = logging.getLogger(__name__)
 
 
 def train(config: ConfigDict, data: FactSource | Graph | None, folder: Workdir | None) -> Completer:
     """Trains a model and keeps the parameters with the best validation MRR, then the re-ranker."""
-    check_config(config)
-    graph = data if isinstance(data, Graph) else _load_graph(config, data)
-    _log_data(graph)
-    model = make_model(config.model.to_dict(), Sizes(*graph.sizes))
-    hardware.require_room(model, min(config.train.batch_size, 2 * len(graph.splits["train"])))
+    with hosts.together():
+        check_config(config)
+        graph = data if isinstance(data, Graph) else _load_graph(config, data)
+        _log_data(graph)
+        model = _model(config.model.to_dict(), graph)
+        hardware.require_room(model, min(config.train.batch_size, 2 * len(graph.splits["train"])))
+    require_one_run(config, graph.fingerprint)
     precision = config.train.precision
-    precision = hardware.fastest_precision() if precision == "auto" else precision
+    precision = hosts.firsts(hardware.fastest_precision()) if precision == "auto" else precision
 
     with folder.locked() if folder else contextlib.nullcontext():
         if folder:
             precision = _claim(folder, config, graph, precision)
+            folder.require_shared()
         best, progress = fit(config, graph, model, precision, folder)
         embedding = Embedding.of(model, best, precision)
         stages = reranking.load(folder, progress.best_epoch) if folder else None
@@ -60,14 +65,19 @@ def load(folder: Workdir) -> Completer:
     with files.reading(folder.path / "facts.npz") as path, np.load(path) as facts:
         splits = {split: facts[split] for split in SPLITS}
     graph = Graph(labels["entities"], labels["relations"], Timeline(**labels["timeline"]), splits)
-    model = make_model(record["config"]["model"], Sizes(*graph.sizes))
+    model = _model(record["config"]["model"], graph)
     if (stages := reranking.load(folder, progress["best_epoch"])) is None:
         _log.warning("This run is not yet calibrated or re-ranked. Its training command does that.")
         stages = reranking.plain(graph, record["config"]["rerank"]["candidates"])
-    embedding = Embedding.of(model, jax.device_put(best), record["precision"])
+    embedding = Embedding.of(model, shards.split(model, best), record["precision"])
     return Completer(graph, embedding, stages, **progress)
 
 
+def _model(settings: dict[str, Any], graph: Graph) -> Model:
+    return make_model({**settings, "devices": Devices.visible()}, Sizes(*graph.sizes))
+
+
+@hosts.once
 def _claim(folder: Workdir, config: ConfigDict, graph: Graph, precision: str) -> str:
     """Takes the workdir for this run. Returns the precision in which the run began."""
     record = {"config": config.to_dict(), "fingerprint": graph.fingerprint()}

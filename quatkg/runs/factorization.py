@@ -1,6 +1,7 @@
 """Fits a factorization from a config."""
 
 import contextlib
+import functools
 import hashlib
 import logging
 from typing import Any
@@ -15,15 +16,16 @@ from quatkg.data.panel_reader import PanelSource
 from quatkg.data.panels import Panel
 from quatkg.data.synthetic_stocks import synthetic_stocks
 from quatkg.data.tables import Source
+from quatkg.devices import Devices
 from quatkg.errors import QuatkgError
 from quatkg.factorization.baselines import METHODS
 from quatkg.factorization.smoother import MOST_FEATURES
-from quatkg.runs import fit_files
+from quatkg.runs import fit_files, hosts
 from quatkg.runs.factorized import Factorization, read_panel
 from quatkg.runs.imputing import fit_panel
 from quatkg.runs.replay import replay
 from quatkg.runs.table_config import check_table_config
-from quatkg.runs.workdir import Workdir
+from quatkg.runs.workdir import Workdir, require_one_run
 
 _log = logging.getLogger(__name__)
 
@@ -32,8 +34,9 @@ def train(
     config: ConfigDict, data: PanelSource | None, graph: Source | None, folder: Workdir | None
 ) -> Factorization:
     """Scores the method on a hold-out, and then continues the fit on every observed cell."""
-    check_table_config(config)
-    panel, triples = _load(config, data, graph)
+    with hosts.together():
+        check_table_config(config)
+        panel, triples = _load(config, data, graph)
     pyarrow.default_memory_pool().release_unused()  # It would keep what the files' text took.
     return _run(config, panel, triples, folder)
 
@@ -52,9 +55,12 @@ def refit(run: Factorization, folder: Workdir | None) -> Factorization:
 def _run(
     config: ConfigDict, panel: Panel, triples: pd.DataFrame | None, folder: Workdir | None
 ) -> Factorization:
+    fingerprint = functools.cache(functools.partial(_fingerprint, panel, triples))
+    require_one_run(config, fingerprint)
     with folder.locked() if folder else contextlib.nullcontext():
         if folder:
-            _claim(folder, config, panel, triples)
+            _claim(folder, config, fingerprint())
+            folder.require_shared()
         if folder and folder.latest_step() == config.train.iterations:
             _log.info("The run is complete.")
             run = fit_files.load(folder)
@@ -68,14 +74,18 @@ def _run(
     return run
 
 
-def _claim(folder: Workdir, config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> None:
+def _fingerprint(panel: Panel, triples: pd.DataFrame | None) -> str:
+    graph = "" if triples is None else triples.to_csv(index=False)
+    return hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()
+
+
+@hosts.once
+def _claim(folder: Workdir, config: ConfigDict, fingerprint: str) -> None:
     if fit_files.updates(folder) and config.train.iterations > folder.saved_step():
         raise QuatkgError(
             f"{folder.path} has been updated, so train.iterations is fixed. Use refit, or choose"
             " another workdir."
         )
-    graph = "" if triples is None else triples.to_csv(index=False)
-    fingerprint = hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()
     folder.claim(task="factorization", config=config.to_dict(), fingerprint=fingerprint)
 
 
@@ -103,7 +113,7 @@ def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Fact
     if final.learnt and config.smoother.enabled:
         metrics["smoother_trust"] = final.learnt.trust
     metrics, history = replayed or (metrics, history)
-    metrics |= {"devices": 1, "data": counts}
+    metrics |= {"devices": Devices.visible().count if fit else 1, "data": counts}
     filled = panel.filled(final.completed)
     return Factorization(config, filled, blank, triples, linked, final.learnt, metrics, history)
 

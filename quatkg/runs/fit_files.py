@@ -22,6 +22,7 @@ from quatkg.factorization.scaling import Scale
 from quatkg.factorization.smoother import Moments
 from quatkg.factorization.solver import Sums
 from quatkg.factorization.streaming import Learnt
+from quatkg.runs import hosts
 from quatkg.runs.factorized import Factorization
 from quatkg.runs.stream import Stream, require_streaming
 from quatkg.runs.workdir import Workdir
@@ -31,6 +32,7 @@ _FACTORS = ("q", "s", "v", "h", "m", "r", "noise")
 _STATE_FILES = ("state.npz", "state.json")
 
 
+@hosts.once
 def save(folder: Workdir, run: Factorization) -> None:
     """Saves a fit, all or nothing, in place of any earlier one."""
     step = str(run.config.train.iterations)

@@ -13,10 +13,11 @@ import optax
 import tqdm
 from ml_collections import ConfigDict
 
-from quatkg.completion import augmentation, examples, known, ranking, training
+from quatkg.completion import augmentation, examples, known, ranking, shards, training
 from quatkg.completion.model import Model, Params, Sizes
 from quatkg.data.facts import Graph
-from quatkg.runs import checkpoints
+from quatkg.devices import ONE, Devices
+from quatkg.runs import checkpoints, hosts
 from quatkg.runs.epochs import EpochRunner, diverged
 from quatkg.runs.workdir import Workdir
 
@@ -50,8 +51,9 @@ def fit(
 ) -> tuple[Params, Progress]:
     """Trains from the start or from the workdir's checkpoint. Returns the best parameters."""
     settings = config.train
-    trainer = training.trainer(model, training.adagrad(settings.learning_rate), precision)
-    state, kept, progress = _start(trainer, config, workdir)
+    optimizer = training.adagrad(settings.learning_rate)
+    trainer = training.trainer(model, optimizer, precision)
+    state, kept, progress = _start(model, optimizer, config, workdir)
     if progress.complete(settings):
         why = "stopped early" if progress.stalled(settings.patience) else "reached train.epochs"
         _log.info("The run is complete: it %s at epoch %d.", why, len(progress.history))
@@ -61,7 +63,8 @@ def fit(
 
     index = known.index_facts(graph.facts("train", "valid"), model.sizes)
     examples_of = _examples_by_epoch(config, graph.splits["train"], model.sizes)
-    run_epoch = EpochRunner(model, trainer, examples_of, settings.batch_size, config.seed)
+    run_epoch = EpochRunner(model, trainer, state, examples_of, settings.batch_size, config.seed)
+    finite = model.devices.compiled(_finite, static=1, split=1, whole=0)
     saved = time.monotonic()
     with tqdm.tqdm(
         initial=len(progress.history) * run_epoch.steps,
@@ -69,11 +72,12 @@ def fit(
         unit="step",
         mininterval=0.5,
         smoothing=0,
+        disable=not hosts.is_first(),
     ) as bar:
         while not progress.complete(settings):
             epoch = len(progress.history) + 1
             state, loss, seconds = run_epoch(state, epoch, bar.update)
-            if not _finite(state.params):
+            if not model.devices.first(finite(model.devices, state.params)):
                 raise diverged(epoch)
             params = state.params
             if settings.average:
@@ -89,9 +93,9 @@ def fit(
             progress.history.append(line)
             bar.set_postfix(epoch=epoch, loss=loss, best_valid_mrr=progress.best_mrr, refresh=False)
 
-            due = time.monotonic() - saved >= settings.checkpoint_seconds
+            due = hosts.firsts(time.monotonic() - saved >= settings.checkpoint_seconds)
             if workdir and (due or progress.complete(settings)):
-                _save(workdir, state, kept, progress)
+                _save(workdir, model, state, kept, progress)
                 saved = time.monotonic()
     if progress.stalled(settings.patience):
         _log.info("Stopped early: no better validation MRR since epoch %d.", progress.best_epoch)
@@ -111,9 +115,8 @@ def _examples_by_epoch(
 _averaged = jax.jit(training.averaged)
 
 
-@jax.jit
-def _finite(params: Params) -> jax.Array:
-    return jnp.isfinite(optax.tree.sum(params))
+def _finite(devices: Devices, params: Params) -> jax.Array:
+    return jnp.isfinite(devices.sum(optax.tree.sum(params)))
 
 
 @jax.jit
@@ -122,25 +125,35 @@ def _copy(params: Params) -> Params:
 
 
 def _start(
-    trainer: training.Trainer, config: ConfigDict, workdir: Workdir | None
+    model: Model,
+    optimizer: optax.GradientTransformation,
+    config: ConfigDict,
+    workdir: Workdir | None,
 ) -> tuple[training.TrainState, dict[str, Params], Progress]:
     """The state, the `best` and `average` parameters that are kept beside it, and the progress."""
+    init = jax.jit(training.trainer(model.clone(devices=ONE), optimizer).init)
     key = jax.random.key(config.seed)
     if workdir is None or (step := workdir.latest_step()) is None:
-        return jax.jit(trainer.init)(key), {}, Progress()
+        if model.devices.count > 1:  # The whole table may not fit on one accelerator.
+            key = jax.device_put(key, jax.local_devices(backend="cpu")[0])
+        return shards.split(model, init(key)), {}, Progress()
     names = ["best", "average"] if config.train.average else ["best"]
     groups, progress = checkpoints.restore(workdir.checkpoints, step, "params", "adagrad", *names)
-    params, squares, *kept = jax.tree.map(jnp.array, groups)
-    opt_state = optax.tree.set(jax.eval_shape(trainer.init, key).opt_state, sum_of_squares=squares)
+    params, squares, *kept = shards.split(model, groups)
+    opt_state = optax.tree.set(jax.eval_shape(init, key).opt_state, sum_of_squares=squares)
     workdir.write_history(progress["history"])
     state = training.TrainState(params, opt_state)
     return state, dict(zip(names, kept, strict=True)), Progress(**progress)
 
 
 def _save(
-    workdir: Workdir, state: training.TrainState, kept: dict[str, Params], progress: Progress
+    workdir: Workdir,
+    model: Model,
+    state: training.TrainState,
+    kept: dict[str, Params],
+    progress: Progress,
 ) -> None:
     squares = optax.tree.get(state.opt_state, "sum_of_squares")
-    groups = {"params": state.params, "adagrad": squares, **kept}
+    groups = shards.joined(model, {"params": state.params, "adagrad": squares, **kept})
     checkpoints.save(workdir.checkpoints, len(progress.history), groups, vars(progress))
     workdir.write_history(progress.history)

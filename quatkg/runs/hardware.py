@@ -11,7 +11,7 @@ from quatkg.errors import QuatkgError
 
 def fastest_precision() -> str:
     """`bfloat16` where the default device multiplies it natively, else `float32`."""
-    device = jax.devices()[0]
+    device = jax.local_devices()[0]
     if device.platform == "cpu":
         cpuinfo = pathlib.Path("/proc/cpuinfo")
         native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
@@ -21,20 +21,21 @@ def fastest_precision() -> str:
 
 
 def training_bytes(model: Model, batch_size: int) -> int:
-    """An estimate of the memory that training needs."""
+    """An estimate of the memory that training needs on each device."""
     tables = jax.eval_shape(lambda: init_params(model, jax.random.key(0)))
     # Parameters, Adagrad's sums, gradients, a rounded copy, the mean, and the old and new best.
     held = 6.5 * sum(table.size for table in tables.values())
-    return int(4 * (held + batch_size * (3 * model.sizes.entities + 12 * model.dim)))
+    return int(4 * (held + batch_size * (3 * model.held + 12 * model.dim)))
 
 
 def require_room(model: Model, batch_size: int) -> None:
-    """Raises `QuatkgError` if training needs more memory than the default device has."""
-    stats = jax.devices()[0].memory_stats() or {}
-    room = stats.get("bytes_limit", psutil.virtual_memory().total)
+    """Raises `QuatkgError` if training needs more memory than each device has."""
+    local = jax.local_devices()[: model.devices.count]
+    stats = local[0].memory_stats() or {}
+    room = stats.get("bytes_limit", psutil.virtual_memory().total / len(local))
     if (needed := training_bytes(model, batch_size)) > room:
         raise QuatkgError(
             f"Training {model.sizes.entities:,} entities at model.dim={model.dim} needs about"
-            f" {needed / 1e9:,.1f} GB, and the device has {room / 1e9:,.1f} GB."
+            f" {needed / 1e9:,.1f} GB on a device, which has {room / 1e9:,.1f} GB."
             " Lower model.dim or train.batch_size."
         )

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from quatkg.data.links import ItemLinks
 from quatkg.data.panels import Panel
+from quatkg.devices import Devices
 from quatkg.factorization import components, filling, fitting, scaling
 from quatkg.factorization.baselines import METHODS
 from quatkg.factorization.coupling import Links, pack_links
@@ -169,7 +170,8 @@ def _factorize(
     start: Learnt | None,
     frozen: bool,
 ) -> fitting.Fit:
-    settings = dataclasses.replace(solver_settings(config, len(values)), frozen=frozen)
+    settings = solver_settings(config, len(values))
+    settings = dataclasses.replace(settings, frozen=frozen, devices=Devices.visible())
     with tqdm.tqdm(total=config.train.iterations, unit="sweep", delay=1, leave=False) as bar:
         return fitting.fit(
             values,

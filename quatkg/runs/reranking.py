@@ -16,6 +16,7 @@ from quatkg.completion.model import Sizes
 from quatkg.completion.pipeline import Pipeline
 from quatkg.completion.shortlists import Embedding
 from quatkg.data.facts import Graph
+from quatkg.runs import hosts
 from quatkg.runs.workdir import Workdir
 
 FEWEST_FACTS = 100
@@ -72,7 +73,7 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
     )
     trial = alone.with_reranker(embedding, fitted, index, evidence, seed)
     verdicts = trial.judge(embedding, held_back, index, evidence)
-    helps = pipeline.helps(*verdicts)
+    helps = hosts.firsts(pipeline.helps(*verdicts))
     _log.info(
         "On %s others, the MRR is %.3f with it and %.3f without. %s",
         f"{len(held_back):,}",
@@ -82,6 +83,7 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
     return Reranking(trial, fitted, held_back) if helps else Reranking(alone)
 
 
+@hosts.once
 def save(folder: Workdir, reranking: Reranking, epoch: int) -> None:
     """Stores what was fitted to the parameters of `epoch`."""
     stages = reranking.pipeline

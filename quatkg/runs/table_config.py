@@ -16,7 +16,8 @@ _ATOM_SMOOTHNESS = 10.0
 def table_config() -> ConfigDict:
     """Every field for factorization, with its default. docs/config.md describes them."""
     model = dataclasses.asdict(Settings(smoothness_weight=_ATOM_SMOOTHNESS))
-    tolerance, _ = model.pop("tolerance"), model.pop("frozen")
+    tolerance = model.pop("tolerance")
+    del model["frozen"], model["devices"]
     fields = {
         "seed": 0,
         "data": {

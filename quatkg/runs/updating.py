@@ -9,7 +9,8 @@ import numpy as np
 from quatkg.data.links import load_triples
 from quatkg.data.panel_reader import PanelSource
 from quatkg.data.tables import Source
-from quatkg.runs import fit_files
+from quatkg.errors import QuatkgError
+from quatkg.runs import fit_files, hosts
 from quatkg.runs.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -17,6 +18,8 @@ _log = logging.getLogger(__name__)
 
 def update(folder: Workdir, rows: PanelSource, graph: Source | None) -> Any:
     """The rows, filled. An update is known again by its values, in whatever order or format."""
+    if hosts.several():
+        raise QuatkgError("An update runs on one host. Run it without jax.distributed.")
     with folder.locked():
         stream = fit_files.load_stream(folder)
         panel, more = stream.read(rows), None if graph is None else load_triples(graph)

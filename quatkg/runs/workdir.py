@@ -4,13 +4,16 @@ import contextlib
 import json
 import os
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import filelock
+import jax
+from ml_collections import ConfigDict
 
 from quatkg import files
 from quatkg.errors import QuatkgError
+from quatkg.runs import hosts
 from quatkg.runs.config import flatten
 from quatkg.runs.migrations import FORMAT, upgraded
 
@@ -19,6 +22,15 @@ _OWN_FOLDERS = ("checkpoints", "updates")
 # These do not change what is trained. The data is compared by its content, wherever it lies.
 _MAY_CHANGE = ("train.checkpoint_seconds", "data.path", "data.graph")
 _MAY_GROW = ("train.epochs", "train.iterations")
+
+
+def require_one_run(config: ConfigDict, fingerprint: Callable[[], str]) -> None:
+    """Raises `QuatkgError` unless all hosts were given the same config and the same data."""
+    if hosts.several():
+        fields = {name: value for name, value in flatten(config).items() if name not in _MAY_CHANGE}
+        hosts.require_same(fields, "have different configs. Give each the same flags.")
+        hosts.require_same(fingerprint(), "read different data. Give each the same files.")
+        hosts.require_same(jax.local_device_count(), "need the same number of devices.")
 
 
 class Workdir:
@@ -38,13 +50,28 @@ class Workdir:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder if need be, and keeps other writers out of it."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        self._acquire(lock)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def require_shared(self) -> None:
+        """Raises `QuatkgError` unless all hosts would resume from the same checkpoint."""
+        problem = (
+            f"see different checkpoints in {self.path}. To resume, they must share that folder."
+        )
+        hosts.require_same(self.latest_step(), problem)
+
+    @hosts.once
+    def _acquire(self, lock: filelock.BaseFileLock) -> None:
         clashes = [name for name in _OWN + _OWN_FOLDERS if (self.path / name).exists()]
         if clashes and "run.json" not in clashes:
             raise QuatkgError(
                 f"{self.path} is not a quatkg run, and a run would overwrite its {clashes[0]}."
                 " Choose another workdir."
             )
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -56,10 +83,6 @@ class Workdir:
             raise QuatkgError(
                 f"Cannot use {self.path} as a workdir: {error.strerror}. Choose another."
             ) from error
-        try:
-            yield
-        finally:
-            lock.release()
 
     def latest_step(self) -> int | None:
         """The newest finished checkpoint. One gets a number for a name only when it is whole."""
@@ -112,10 +135,12 @@ class Workdir:
         """The value in one of the run's JSON files."""
         return files.read_json(self.path / name)
 
+    @hosts.once
     def write_json(self, name: str, value: Any) -> None:
         """Replaces one of the run's JSON files."""
         files.write_json(self.path / name, value)
 
+    @hosts.once
     def write_history(self, history: list[dict[str, Any]]) -> None:
         """Replaces history.jsonl."""
         lines = "".join(json.dumps(line) + "\n" for line in history)
