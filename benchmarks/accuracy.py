@@ -4,6 +4,7 @@
 
 A run is a config's name followed by overrides. Data comes from the folder in QUATKG_TEST_DATA, or
 else from the download. Runs already in `--output` for this kind of device are skipped.
+`data.path=gdelt-shape` is synthetic.
 """
 
 import hashlib
@@ -28,7 +29,8 @@ def workdir(config: ConfigDict) -> pathlib.Path | None:
 
 
 def measure(config: ConfigDict, _: dict[str, str]) -> dict[str, Any]:
-    data = sources.local(config.data.path or config.data.name)
+    name = config.data.path or config.data.name
+    data = sources.gdelt_shape() if name == "gdelt-shape" else sources.local(name)
     trained = quatkg.train(config, data, workdir=workdir(config))
     found = {key: value for key, value in trained.metrics.items() if key not in ("data", "devices")}
     curve = {line["step"]: line["valid_mrr"] for line in trained.history if "valid_mrr" in line}

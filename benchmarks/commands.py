@@ -1,8 +1,9 @@
 """Times the commands from a cold process, with their peak memory, and `predict` warm from Python.
 
-python -m benchmarks.commands completion reranker factorization
+python -m benchmarks.commands completion reranker large factorization
 """
 
+import dataclasses
 import os
 import pathlib
 import resource
@@ -14,6 +15,7 @@ import time
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 import quatkg
 from benchmarks import sources
@@ -91,6 +93,45 @@ def reranker() -> None:
         )
 
 
+def large() -> None:
+    """Uniformly random facts: a million entities, and then ever more facts to read."""
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def write(name: str, entities: np.ndarray) -> str:
+            relation, day = rng.integers([50, 365], size=(len(entities), 2)).T
+            time = np.datetime64("2024-01-01") + day
+            columns = {"head": entities[:, 0], "relation": relation, "tail": entities[:, 1]}
+            labels = {role: np.char.add("n", ids.astype(str)) for role, ids in columns.items()}
+            pyarrow.csv.write_csv(pyarrow.table(labels | {"time": time}), f"{scratch}/{name}.csv")
+            return f"{scratch}/{name}.csv"
+
+        # An epoch over every entity takes hours on a CPU, so a few facts are given the whole table.
+        facts = write("wide", rng.permutation(1_000_000).reshape(-1, 2))
+        graph = quatkg.load_facts(facts)
+        counts = {"train": 2000, "valid": 200, "test": 200}
+        splits = {name: graph.splits[name][:count] for name, count in counts.items()}
+        config = quatkg.load_config("facts", {"model.dim": 128, "train.epochs": 1})
+        start = time.perf_counter()
+        run = quatkg.train(
+            config, dataclasses.replace(graph, splits=splits), workdir=f"{scratch}/W"
+        )
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        print(
+            f"{len(graph.entities):,} entities: {time.perf_counter() - start:.1f} s and"
+            f" {peak:.1f} GB, with {run.history[0]['seconds'] / 4:.1f} s a step"
+        )
+        del run
+        query = "--head=n1", "--relation=n1", "--time=2024-06-01"
+        time_command("  predict, one query", "predict", f"--workdir={scratch}/W", *query)
+
+        for count in (100_000, 1_000_000, 10_000_000):
+            facts = write("long", rng.integers(100_000, size=(count, 2)))
+            start = time.perf_counter()
+            quatkg.load_facts(facts)
+            print(f"Reading {count:,} facts: {time.perf_counter() - start:.2f} s", flush=True)
+
+
 def factorization() -> None:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # These times include compiling.
     with tempfile.TemporaryDirectory() as scratch:
@@ -120,6 +161,6 @@ def factorization() -> None:
 
 
 if __name__ == "__main__":
-    tasks = {"completion": completion, "reranker": reranker, "factorization": factorization}
+    tasks = {task.__name__: task for task in (completion, reranker, large, factorization)}
     for task in sys.argv[1:] or tasks:
         tasks[task]()

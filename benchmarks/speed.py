@@ -1,6 +1,6 @@
 """Times training and evaluation beside plain PyTorch, in one process and in alternating rounds.
 
-    python -m benchmarks.speed --shapes=icews14,gdelt-shape
+    python -m benchmarks.speed --shapes=icews14,icews05-15,gdelt-shape --dims=256,800,4000
 
 Real data comes from the folder in QUATKG_TEST_DATA, or else from the download. `gdelt-shape` is
 synthetic. An epoch's time is that of `--steps` steps, scaled up to the steps in an epoch.
@@ -31,10 +31,10 @@ BATCH = 1000
 Job = Callable[[], Any]
 
 _SHAPES = flags.DEFINE_list("shapes", ["icews14", "gdelt-shape"], "Data sets, or gdelt-shape.")
-_DIM = flags.DEFINE_integer("dim", 4000, "Real numbers per entity.")
+_DIMS = flags.DEFINE_list("dims", ["4000"], "Real numbers per entity.")
 _STEPS = flags.DEFINE_integer("steps", 20, "Steps in each timed round.")
 _ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed rounds, after one to warm up.")
-_COMPILED = flags.DEFINE_bool("compiled", False, "Add PyTorch with autocast and torch.compile.")
+_EVALUATION = flags.DEFINE_bool("evaluation", True, "Whether to time evaluation too.")
 
 
 def _median_seconds(jobs: Mapping[str, Job]) -> dict[str, float]:
@@ -90,11 +90,15 @@ def _peer(model: TQuatE, params: Params) -> torch_tquate.TorchTQuatE:
     return torch_tquate.TorchTQuatE(model, jax.device_get(params)).to(device)
 
 
-def _torch_steps(model: TQuatE, params: Params, facts: np.ndarray, compiled: bool) -> Job:
+def _torch_steps(
+    model: TQuatE, params: Params, facts: np.ndarray, compiled: bool, precision: str
+) -> Job:
     peer = _peer(model, params)
     device = peer.tables["entity"].device
     optimizer = torch.optim.Adagrad(peer.parameters(), lr=0.1)
-    forward, update = (torch.compile(f) if compiled else f for f in (peer, optimizer.step))
+    forward, update = (
+        torch.compile(f, dynamic=False) if compiled else f for f in (peer, optimizer.step)
+    )
     rows = facts[np.random.default_rng(0).integers(len(facts), size=(_STEPS.value, BATCH))]
     batches = torch.tensor(rows, dtype=torch.long, device=device)
 
@@ -106,7 +110,7 @@ def _torch_steps(model: TQuatE, params: Params, facts: np.ndarray, compiled: boo
     def job() -> float:
         for batch in batches:
             optimizer.zero_grad()
-            with torch.autocast(device.type, torch.bfloat16, enabled=compiled):
+            with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16"):
                 value = forward(batch)
             value.backward()
             update()
@@ -121,20 +125,23 @@ def _time_training(model: TQuatE, params: Params, graph: Graph, precision: str) 
         examples.training_examples(graph.facts("train"), model.sizes, n) for n in (1, 8)
     )
     jobs = {
-        "PyTorch, eager float32": _torch_steps(model, params, facts, compiled=False),
+        "PyTorch, eager float32": _torch_steps(model, params, facts, False, "float32"),
+        f"PyTorch, compiled, {precision}": _torch_steps(model, params, facts, True, precision),
         "quatkg, float32": _quatkg_steps(model, single, "float32"),
         f"quatkg, {precision}": _quatkg_steps(model, single, precision),
         f"the three products alone, {precision}": _products(model, precision),
     }
-    if _COMPILED.value:
-        jobs["PyTorch, autocast and compile"] = _torch_steps(model, params, facts, compiled=True)
     if len(grouped.head) < 0.75 * len(facts):
         jobs[f"quatkg, {precision}, train.group=8"] = _quatkg_steps(model, grouped, precision)
     step = {name: seconds / _STEPS.value for name, seconds in _median_seconds(jobs).items()}
+    peers = [seconds for name, seconds in step.items() if name.startswith("PyTorch")]
     for name, seconds in step.items():
         epoch = seconds * -(-len(grouped.head if "group" in name else facts) // BATCH)
-        ratio = step["PyTorch, eager float32"] * -(-len(facts) // BATCH) / epoch
-        print(f"{name:42} {seconds * 1e3:9.2f} ms a step {epoch:9.2f} s an epoch {ratio:6.1f}x")
+        eager, best = (peer * -(-len(facts) // BATCH) / epoch for peer in (peers[0], min(peers)))
+        print(
+            f"{name:42} {seconds * 1e3:9.2f} ms a step {epoch:9.2f} s an epoch"
+            f" {eager:6.2f}x eager {best:6.2f}x PyTorch's best"
+        )
 
 
 def _time_evaluation(model: TQuatE, params: Params, graph: Graph, precision: str) -> None:
@@ -166,11 +173,14 @@ def main(_: list[str]) -> None:
     for shape in _SHAPES.value:
         source = sources.gdelt_shape() if shape == "gdelt-shape" else sources.published(shape)
         graph = quatkg.load_facts(source)
-        model = TQuatE(Sizes(*graph.sizes), _DIM.value)
-        params = jax.jit(init_params, static_argnums=0)(model, jax.random.key(0))
-        print(f"\n{shape}, {_DIM.value} reals, batch {BATCH}", flush=True)
-        _time_training(model, params, graph, precision)
-        _time_evaluation(model, params, graph, precision)
+        for dim in map(int, _DIMS.value):
+            torch.compiler.reset()
+            model = TQuatE(Sizes(*graph.sizes), dim)
+            params = jax.jit(init_params, static_argnums=0)(model, jax.random.key(0))
+            print(f"\n{shape}, {dim} reals, batch {BATCH}", flush=True)
+            _time_training(model, params, graph, precision)
+            if _EVALUATION.value:
+                _time_evaluation(model, params, graph, precision)
 
 
 if __name__ == "__main__":

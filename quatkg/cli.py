@@ -16,6 +16,8 @@
 In a clone, `python launch.py` is the same program.
 """
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -106,6 +108,10 @@ def _dispatch(argv: Sequence[str]) -> None:
             raise QuatkgError(f"{command} needs --{required}. See quatkg --help.")
 
     _keep_compiled_code()
+    if command not in ("train", "refit"):
+        # Python would spend a fifth of a short command looking for garbage among the imports.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if command == "train":
         _train(_override(configs.load_config(options.config), rest), options)
     elif command == "evaluate":

@@ -11,9 +11,11 @@ from quatkg import cli
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Compiled code is shared between tests and the commands they start, and not kept afterwards.
-COMPILED = tempfile.TemporaryDirectory()
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    COMPILED = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
 CACHE = {
-    "jax_compilation_cache_dir": COMPILED.name,
+    "jax_compilation_cache_dir": os.environ["JAX_COMPILATION_CACHE_DIR"],
     "jax_compilation_cache_max_size": 2**28,
     "jax_persistent_cache_min_compile_time_secs": 0.1,
 }

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import quatkg
-from quatkg.completion import examples, known, ranking, shards, training
+from quatkg.completion import examples, known, ranking, shards, softmax, training
 from quatkg.completion.model import Sizes
 from quatkg.completion.tquate import TQuatE
 from quatkg.devices import Devices
@@ -57,6 +57,17 @@ def test_a_step_and_the_ranks_are_one_devices(count, entities, facts):
             model, state.params, facts, known.index_facts(facts, model.sizes)
         )
         results.append((shards.joined(model, state.params), model.devices.first(loss), ranks))
+    chex.assert_trees_all_close(*results, atol=2e-6, rtol=2e-6)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_scoring_a_batch_in_chunks_changes_nothing(count, monkeypatch):
+    whole, results = TQuatE(Sizes(11, 2, 3), 8, init_scale=0.5), []
+    for most_scores in (2**27, 35):
+        monkeypatch.setattr(softmax, "_MOST_SCORES", most_scores)
+        model, step, inputs = one_step(whole, count, random_facts(whole.sizes, 7))
+        results.append(step(*inputs))
+    assert len(inputs[1].head) % softmax.most_queries(model) > 0
     chex.assert_trees_all_close(*results, atol=2e-6, rtol=2e-6)
 
 

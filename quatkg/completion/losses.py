@@ -1,16 +1,16 @@
 """The training loss that every model shares (Eq. 10 and 11)."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from quatkg.completion import shards
 from quatkg.completion.examples import Batch
 from quatkg.completion.model import Model, Params
-from quatkg.devices import ONE, Devices
+from quatkg.completion.softmax import batch_entropy, cross_entropy
+from quatkg.devices import Devices
 from quatkg.quaternion import squared_modulus
+
+__all__ = ["cross_entropy", "loss"]
 
 
 def loss(
@@ -54,48 +54,9 @@ def loss(
         each = batch.weights[:, :, None] * ends * squared_modulus(timed)
         total += model.duality_weight * jnp.sum(each)
 
-    logits = shards.logits(model, vectors, entities, precision)
-    entropy = jax.vmap(functools.partial(cross_entropy, devices=devices))
-    total += jnp.sum(entropy(logits, batch.answers, batch.weights))
+    total += batch_entropy(model, precision, entities, (vectors, batch.answers, batch.weights))
     facts = per_query.sum() if axis_name is None else jax.lax.pmean(per_query.sum(), axis_name)
     return total / facts + bound.time_penalty()
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
-def cross_entropy(
-    logits: Float[Array, "entities"],
-    answers: Int[Array, "group"],
-    weights: Float[Array, "group"],
-    devices: Devices = ONE,
-) -> Float[Array, ""]:
-    """−Σ weight · log softmax(logits)[answer] for one query. Weights count as constants.
-
-    With several `devices`, each gives its own part of the logits.
-    """
-    return _softmax(logits, answers, weights, devices)[1]
-
-
-@cross_entropy.defjvp
-def _cross_entropy_jvp(
-    devices: Devices, primals: tuple[Array, ...], dots: tuple[Array, ...]
-) -> tuple[Array, Array]:
-    # The target is built by comparison, which fuses, where autodiff would scatter into zeros.
-    logits, answers, weights = primals
-    entity = devices.offset(len(logits)) + jnp.arange(len(logits))
-    hits = [jnp.where(entity == a, w, 0) for a, w in zip(answers, weights, strict=True)]
-    softmax, entropy = _softmax(logits, answers, weights, devices)
-    slope = weights.sum() * softmax - functools.reduce(jnp.add, hits)
-    return entropy, jnp.sum(slope * dots[0])
-
-
-def _softmax(
-    logits: Array, answers: Array, weights: Array, devices: Devices
-) -> tuple[Array, Array]:
-    """The softmax, and the cross-entropy."""
-    most = devices.max(jax.lax.stop_gradient(logits.max()))
-    odds = jnp.exp(logits - most)
-    total = devices.sum(odds.sum())
-    return odds / total, jnp.sum(weights * (most + jnp.log(total) - devices.take(logits, answers)))
 
 
 def _rows(devices: Devices, part: Array, ids: Array) -> tuple[Array, Array]:

@@ -118,7 +118,8 @@ def _dates(
     values = np.full(len(texts), np.datetime64("NaT", "us"))
 
     def parse(pattern: re.Pattern[str] | str, layout: str, day_first: bool = False) -> None:
-        rows = np.isnat(values)
+        if not (rows := np.isnat(values)).any():
+            return
         rows[rows] = series[rows].str.match(pattern)
         dates = pd.to_datetime(
             series[rows], format=layout, dayfirst=day_first, utc=True, errors="coerce"

@@ -6,6 +6,7 @@ import jax
 import psutil
 
 from quatkg.completion.model import Model, init_params
+from quatkg.completion.softmax import most_queries
 from quatkg.errors import QuatkgError
 
 
@@ -25,7 +26,8 @@ def training_bytes(model: Model, batch_size: int) -> int:
     tables = jax.eval_shape(lambda: init_params(model, jax.random.key(0)))
     # Parameters, Adagrad's sums, gradients, a rounded copy, the mean, and the old and new best.
     held = 6.5 * sum(table.size for table in tables.values())
-    return int(4 * (held + batch_size * (3 * model.held + 12 * model.dim)))
+    scores = 3 * model.held * min(batch_size, most_queries(model))
+    return int(4 * (held + scores + 12 * batch_size * model.dim))
 
 
 def require_room(model: Model, batch_size: int) -> None:
