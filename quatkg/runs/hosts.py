@@ -53,13 +53,13 @@ def clean_stdout() -> Iterator[None]:
 
 
 def several() -> bool:
-    """Whether there are other processes. Asking starts no backend."""
-    return jax.distributed.is_initialized() and jax.process_count() > 1
+    """Whether there are other processes."""
+    return jax.process_count() > 1
 
 
 def is_first() -> bool:
     """Whether this is the process that writes."""
-    return not several() or jax.process_index() == 0
+    return jax.process_index() == 0
 
 
 @contextlib.contextmanager
