@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quatkg.completion import calibration, known, pipeline, shortlists
-from quatkg.completion.evidence import features, nearby, rules
+from quatkg.completion.evidence import features, nearby, rules, walks
 from quatkg.completion.examples import with_reciprocals
 from quatkg.completion.model import Sizes, init_params, queries
 from quatkg.completion.scoring import scores
@@ -82,6 +82,23 @@ def test_rules_find_a_planted_lag_even_among_very_many_relations(monkeypatch):
     first, second = counted.kind[:2].tolist()
     rate, day_before = np.asarray(counted.rate), int(rules.lag_band(counted.scales, np.float32(-1)))
     assert rate[second, first, day_before] > 0.9 > 0.1 > rate[first, second, day_before]
+
+
+@pytest.mark.parametrize("slots", [12, 4])
+def test_walks_meet_as_the_matrix_powers_say_and_no_more_often_when_pruned(slots, monkeypatch):
+    monkeypatch.setattr(walks, "_MOST_SLOTS", slots)
+    links = np.triu(np.random.default_rng(0).integers(-5, 4, (12, 12)).clip(0))
+    links += links.T
+    links[3], links[:, 3] = 0, 0
+    degree, (first, second) = links.sum(axis=1), np.indices(links.shape).reshape(2, -1)
+    counted = walks.count_walks(*np.nonzero(links), links[links > 0], degree)
+    found = np.asarray(walks.meetings(*counted, first, second))
+    step = links / np.maximum(degree, 1)[:, None]
+    steps = np.stack([step, step @ step])
+    exact = np.einsum("ahx,bcx,x->hcab", steps, steps, degree.sum() / np.maximum(degree, 1))
+    exact = exact.reshape(found.shape)
+    assert (found <= exact + 1e-4).all() and found.sum() > 0.2 * exact.sum()
+    assert np.allclose(found, exact, atol=1e-4) == (slots == 12)
 
 
 @pytest.fixture(scope="module")

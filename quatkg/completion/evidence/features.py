@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from quatkg.completion.blocks import take
-from quatkg.completion.evidence import nearby
+from quatkg.completion.evidence import nearby, walks
 from quatkg.completion.evidence.rules import REACH, Rules, lag_band, slot
 
 # The distances at which the time to a fact is measured, which tells a density however high.
@@ -64,6 +64,8 @@ def describe(
         ),
         spans.before - spans.start + spans.stop - spans.after,
         rows.head == rows.tail,
+        10 * rules.degree[_other_ends(rows)],
+        30 * walks.meetings(rules.ends, rules.chances, rows.head, rows.tail).T,
         1 / _at(rules.share, _at(rules.kind, asked)),
         *_pair_sums(rules, pair, asked, inverse),
         _end_sums(rules, ends, jnp.concatenate([asked, inverse])[None], _other_ends(rows)),

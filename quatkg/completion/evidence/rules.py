@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from quatkg.completion.evidence.nearby import Index
+from quatkg.completion.evidence.walks import count_walks
 
 REACH = 16
 
@@ -33,6 +34,8 @@ class Rules(NamedTuple):
         alongside: As `affinity`, for facts that share only the head and are at most a step apart.
         partners: By `slot`, how much two entities deal with each other.
         companions: By `slot`, how often a third entity deals with both at once.
+        degree: How much each entity deals with all others.
+        chances: With `ends`, where each entity's walks lead. See `count_walks`.
     """
 
     scales: Float[Array, "scales"]
@@ -43,6 +46,9 @@ class Rules(NamedTuple):
     alongside: Float[Array, "kinds kinds"]
     partners: Float[Array, "slots"]
     companions: Float[Array, "other_slots"]
+    degree: Float[Array, "entities"]
+    chances: Float[Array, "entities 2 ends"]
+    ends: Int[Array, "entities 2 ends"]
 
 
 def lag_band(scales: _Either, lag: _Either) -> _Either:
@@ -82,7 +88,10 @@ def count_rules(index: Index) -> Rules:
 
     head = (pair // sizes.entities).astype(np.int32)
     pairs, repeats = np.unique(pair, return_counts=True)
-    partners = _closeness(*np.divmod(pairs, sizes.entities), np.log1p(repeats), 1)
+    first, second, weight = *np.divmod(pairs, sizes.entities), np.log1p(repeats)
+    partners = _closeness(first, second, weight, 1)
+    degree = np.bincount(first, weight, sizes.entities)
+    ends, chances = count_walks(first, second, weight, degree)
 
     relation, tail, when = index.in_order("entity")
     i, j = _neighbours(head, counted, REACH // 2)
@@ -94,8 +103,9 @@ def count_rules(index: Index) -> Rules:
     )
     companions = np.sqrt(_closeness(*np.divmod(pairs, sizes.entities), repeats, 10))
 
-    tables = (share, affinity, rate, alongside, partners, companions)
-    return Rules(*map(jnp.asarray, (scales, kind, *(table.astype(np.float32) for table in tables))))
+    tables = (share, affinity, rate, alongside, partners, companions, degree, chances)
+    floats = (table.astype(np.float32) for table in tables)
+    return Rules(*map(jnp.asarray, (scales, kind, *floats, ends)))
 
 
 def slot(table: _Either, first: _Either, second: _Either) -> _Either:
