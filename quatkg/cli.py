@@ -17,19 +17,25 @@ In a clone, `python launch.py` is the same program.
 """
 
 import atexit
+import contextlib
 import gc
 import json
 import logging
 import os
 import pathlib
+import re
+import signal
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 import quatkg
+from quatkg import files
 from quatkg.errors import QuatkgError
+from quatkg.runs import checks
 from quatkg.runs import config as configs
 
 _QUERY = ("head", "relation", "tail", "time")
@@ -42,6 +48,7 @@ _COMMANDS = {
     "refit": ("workdir", "output"),
 }
 _ALSO_REQUIRED = {"update": ["input"], "refit": ["output"]}
+_NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # XLA's words.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,18 +57,58 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     # Orbax logs the traceback of each error that it also raises, and those are reported below.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        _dispatch(sys.argv[1:] if argv is None else argv)
-    except (QuatkgError, flags.Error) as error:
-        print(f"quatkg: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("quatkg: interrupted. Training resumes from its last checkpoint.", file=sys.stderr)
-        return 130
+        with _ending_on_interrupt():
+            _dispatch(sys.argv[1:] if argv is None else argv)
+            sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        _drop_output()
         return 141
+    except (QuatkgError, flags.Error) as error:
+        return _fail(str(error))
+    except OSError as error:
+        _drop_output()
+        return _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+            raise
+        return _fail("Out of memory. What was saved is intact. Use a smaller model or less data.")
     return 0
+
+
+def _fail(message: str) -> int:
+    print(f"quatkg: {message}", file=sys.stderr)
+    return 2
+
+
+def _drop_output() -> None:
+    """Keeps Python from trying a failed write again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextlib.contextmanager
+def _ending_on_interrupt() -> Iterator[None]:
+    """Makes Ctrl-C end the process at once, which a workdir allows at any moment.
+
+    A `KeyboardInterrupt` could be swallowed by JAX's callbacks, or garbled by an import or a save.
+    """
+
+    def end(*_: object) -> None:
+        files.abandon_writes()
+        os.write(2, b"\nquatkg: interrupted. What was saved is intact: run the command again.\n")
+        os._exit(130)
+
+    before = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, before if before is signal.SIG_IGN else end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def _flags() -> flags.FlagValues:
@@ -143,13 +190,15 @@ def _keep_compiled_code() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    # JAX compiles afresh where the cache is full, read-only or damaged, which needs no warning.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
     """Applies flags such as --config.model.dim=800."""
     for flag, dot, field in (argument.partition("=")[0].partition(".") for argument in argv):
         if dot and flag.lstrip("-") in ("config", "noconfig"):
-            configs.require_field(config, field)
+            checks.require_field(config, field)
     values, argv = flags.FlagValues(), ["quatkg", *argv]
     holder = config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
     if stray := values(argv)[1:]:

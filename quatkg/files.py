@@ -1,19 +1,26 @@
 """Writes that leave the old file or the new one, never a part, and reads that fail clearly."""
 
 import contextlib
+import errno
+import glob
 import json
 import os
 import pathlib
+import shutil
 import zipfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import psutil
+
 from quatkg.errors import QuatkgError
+
+_unfinished: set[pathlib.Path] = set()
 
 
 @contextlib.contextmanager
 def replacing(path: pathlib.Path, make_folder: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended without an error."""
+    """A file that takes the place of `path`, and its permissions, if the block has no error."""
     try:
         if make_folder:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -21,20 +28,42 @@ def replacing(path: pathlib.Path, make_folder: bool = False) -> Iterator[BinaryI
             with path.open("wb") as file:
                 yield file
             return
+        if path.exists() and not os.access(path, os.W_OK):  # A rename would not ask.
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         target = path.resolve()
+        _remove_orphans(target)
         temporary = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+        _unfinished.add(temporary)
         try:
             with temporary.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, temporary)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             temporary.replace(target)
         finally:
+            _unfinished.discard(temporary)
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise QuatkgError(
-            f"Could not write {path}: {error.strerror}. Check the folder and its free space."
+            f"Could not write {path}: {error.strerror or error}. Check its folder, its permissions"
+            " and the free space."
         ) from error
+
+
+def abandon_writes() -> None:
+    """Removes the files that `replacing` has begun, for a process that is about to end."""
+    for temporary in list(_unfinished):
+        temporary.unlink(missing_ok=True)
+
+
+def _remove_orphans(target: pathlib.Path) -> None:
+    """Removes what killed processes had written towards this file."""
+    for path in target.parent.glob(f".{glob.escape(target.name)}.*.tmp"):
+        writer = path.name[len(target.name) + 2 : -len(".tmp")]
+        if writer.isdecimal() and len(writer) < 10 and not psutil.pid_exists(int(writer)):
+            path.unlink(missing_ok=True)
 
 
 def write_text(path: pathlib.Path, text: str) -> None:

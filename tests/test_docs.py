@@ -1,7 +1,8 @@
 import pathlib
 import re
 
-from quatkg.runs.config import default_config, flatten
+from quatkg.runs.checks import flatten
+from quatkg.runs.config import default_config
 from quatkg.runs.table_config import table_config
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"

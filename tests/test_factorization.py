@@ -230,9 +230,9 @@ def test_a_fit_is_kept_continued_or_defended(workdir, saved_run, tmp_path, comma
         status, _, error = command(*argv)
         assert status == 2 and message in error
 
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(fit_files, "write_table", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
-        assert command(*train, "--config.train.iterations=200")[0] == 130
+        command(*train, "--config.train.iterations=200")
     assert_filled(quatkg.load(copy).impute()[FEATURES], TABLE[FEATURES])
     assert command(*train, "--config.train.iterations=200")[0] == 0
     assert [path.name for path in (copy / "checkpoints").iterdir()] == ["200"]

@@ -16,7 +16,7 @@ import quatkg
 from quatkg.errors import QuatkgError
 from quatkg.factorization import fitting, online, scaling, solver, updates
 from quatkg.factorization.packing import Layout
-from quatkg.runs import fit_files
+from quatkg.runs.workdir import Workdir
 
 TABLE, LINKS = quatkg.synthetic_stocks(items=14, days=160, features=6)
 TRUTH = quatkg.synthetic_stocks(items=14, days=160, features=6, blanks=0)[0]
@@ -204,6 +204,15 @@ def test_the_command_applies_a_file_once_and_reads_no_old_row(workdir, tmp_path,
         quatkg.train(config(train__iterations=200), HISTORY, graph=LINKS, workdir=workdir)
 
 
+def test_a_new_column_of_text_is_kept(workdir, tmp_path):
+    FIRST.assign(Remarks="checked", spare="").to_csv(tmp_path / "a.csv")
+    assert (quatkg.update(workdir, tmp_path / "a.csv")["Remarks"] == "checked").all()
+    quatkg.update(workdir, SECOND.assign(remarks="late"))
+    table = quatkg.load(workdir).impute()
+    assert list(table) == [*TABLE, "Remarks", "spare"]
+    assert table["Remarks"].value_counts().to_dict() == {"checked": len(FIRST), "late": len(SECOND)}
+
+
 def test_an_update_reads_dates_in_the_order_that_the_fit_did(tmp_path):
     written = TABLE.assign(date=TABLE["date"].dt.strftime("%d/%m/%Y"))
     quatkg.train(config(), written.loc[HISTORY.index], graph=LINKS, workdir=tmp_path)
@@ -267,7 +276,7 @@ def test_a_killed_update_leaves_the_old_state_or_the_new(saved, workdir, tmp_pat
         counts.add(len(quatkg.load(killed).impute()) - len(HISTORY))
         for rows, filled in zip((SECOND, THIRD), expected[1:], strict=True):
             pd.testing.assert_frame_equal(quatkg.update(killed, rows), filled, check_exact=True)
-        assert len(fit_files.updates(quatkg.runs.workdir.Workdir(killed))) == 3
+        assert len(Workdir(killed).updates()) == 3
     assert counts == {len(FIRST), len(FIRST) + len(SECOND)}
 
 

@@ -49,6 +49,7 @@ VARIANTS = {
     "thousands.csv": grouped(",.").to_csv(index=False),
     "german-thousands.csv": grouped(".,").to_csv(index=False, sep=";"),
     "french-thousands.csv": grouped("\xa0,").to_csv(index=False, sep=";"),
+    "swedish-minus.csv": FRAME.to_csv(index=False, sep=";", decimal=",").replace(";-", ";−"),
     "windows.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
     "title.csv": "Prices by date\n\n" + CSV.replace("\n", "\n,,,,\n"),
     "spare-columns.csv": CSV.replace("\n", ",,\n"),

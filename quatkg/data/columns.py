@@ -15,7 +15,11 @@ ROLES = {
     "tail": ("tail", "object"),
     "time": ("time", "date", "timestamp", "datetime", "day", "year"),
 }
-_END = re.compile(r"(^|[\W_])(end|until|valid.?to)(date|time|year)?($|[\W_])")
+_END = re.compile(
+    r"(?i)(^|[\W_]|(?-i:(?<=[a-z])(?=[A-Z])))"
+    r"(end(ed|s)?|until|finish(ed)?|(valid|date|time|year).?to|(to|stop)(?=.?(date|time|year)|$))"
+    r"(date|time|year)?($|[\W_]|(?-i:[A-Z]))"
+)
 _INTERVALS = "time intervals are not supported. Give one time for each fact"
 
 
@@ -36,7 +40,7 @@ def read_quadruples(source: Source, columns: Sequence[str] = ()) -> Table:
         positions = _positions_without_header(table)
     else:
         header = [name.lower() for name in table.header or table.cells.iloc[0]]
-        if not columns and any(map(_END.search, header)):
+        if not columns and _has_an_end(table):
             raise QuatkgError(
                 f"{table.name} has a column for an end, but {_INTERVALS}, or name the columns to"
                 " use in data.columns."
@@ -73,6 +77,12 @@ def require_filled(table: Table) -> Table:
         if (column == "").any():
             raise table.error_at(column == "", f"the {role} is empty. Fill it or remove the row.")
     return table
+
+
+def _has_an_end(table: Table) -> bool:
+    """Whether a column is named as the end of an interval, and holds times."""
+    ends = (table.cells[p] for p, name in enumerate(table.header or []) if _END.search(name))
+    return any(looks_like_time(cell) for end in ends for cell in end[end != ""][:1000])
 
 
 def _position(name: str, header: list[str], role: str, names: list[str]) -> int:

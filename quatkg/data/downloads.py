@@ -1,13 +1,14 @@
 """The published data sets, downloaded once and checked against their git blob ids."""
 
-import functools
 import hashlib
+import io
 import logging
 import os
 import pathlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from quatkg import files
 from quatkg.errors import QuatkgError
 
 _DE_SIMPLE = (
@@ -91,25 +92,21 @@ def fetch(name: str) -> pathlib.Path:
     import pooch
 
     dataset, folder = DATASETS[name], cache_folder(name)
-
-    def download(expected: str, url: str, temporary: str, cache: object) -> None:
-        _log.info("Downloading %s", url)
-        pooch.HTTPDownloader()(url, temporary, cache)
-        if blob_id(pathlib.Path(temporary).read_bytes()) != expected:
-            raise OSError("the bytes received are not the published file")
-
     for file, expected in dataset.files.items():
-        path = folder / file
+        path, url, content = folder / file, f"{dataset.url}/{file}", io.BytesIO()
         try:
             if path.exists() and blob_id(path.read_bytes()) == expected:
                 continue
-            # Pooch renames the file into place only once `download` has accepted it.
-            checked = functools.partial(download, expected)
-            pooch.core.stream_download(f"{dataset.url}/{file}", path, None, checked)
+            _log.info("Downloading %s", url)
+            pooch.HTTPDownloader()(url, content, None)
+            if blob_id(content.getvalue()) != expected:
+                raise OSError("the bytes received are not the published file")
         except OSError as error:
             raise QuatkgError(
-                f"Could not download {dataset.url}/{file} ({str(error)[:120]}).\n"
+                f"Could not download {url} ({str(error)[:120]}).\n"
                 f"Put {', '.join(dataset.files)} from that address in {folder}, or"
                 f" {dataset.instead}."
             ) from error
+        with files.replacing(path, make_folder=True) as cached:
+            cached.write(content.getvalue())
     return folder

@@ -16,7 +16,7 @@ _CODE = r"0\d+|\d{17,}"
 
 def _pattern(decimal: str, thousands: str) -> str:
     whole = rf"\d+|[1-9]\d{{0,2}}([{thousands} ]\d{{3}})+"
-    return rf"[+-]?((({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?|(?i:inf(inity)?))"
+    return rf"[+−-]?((({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][+−-]?\d+)?|(?i:inf(inity)?))"
 
 
 # A number's pattern, by its decimal mark.
@@ -53,8 +53,8 @@ def holds_labels(column: pd.Series) -> bool:
     if is_number(column):
         return False
     sample = column[:: len(column) // 1000 + 1]
-    numeric = _fits(sample).any(axis=1)
-    return bool(2 * numeric.sum() < len(numeric) or sample.str.fullmatch(_CODE).any())
+    mostly_text = _plain(sample) is None and _fits(sample).any(axis=1).mean() < 0.5
+    return bool(mostly_text or sample.str.fullmatch(_CODE).any())
 
 
 def _unblanked(text: pd.Series) -> pd.Series:
@@ -123,7 +123,7 @@ def _convert(table: Table, name: str, text: pd.Series, mark: str) -> pd.Series:
             " cell, or list the columns to model in data.features.",
         )
     bare = text.str.replace("[, ]" if mark == "." else "[. ]", "", regex=True).str.replace(",", ".")
-    numbers = _plain(bare.fillna(""))
+    numbers = _plain(bare.str.replace("−", "-").fillna(""))
     assert numbers is not None
     return numbers
 

@@ -6,19 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from quatkg.data.panel_reader import ROW_NUMBERS
 from quatkg.data.panels import Panel
 from quatkg.data.tables import as_text, is_number, key_levels
 
 
 def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.ndarray]:
-    """One panel with the first one's columns, and where its distinct rows lie among theirs."""
+    """One panel with all their rows and columns, and where its distinct rows lie among theirs."""
     first, *later = (panel.frame.reset_index(key_levels(panel.frame)) for panel in panels)
     names = {str(name).strip().lower(): name for name in first}
     frames = [first]
     for frame in later:
-        frame = frame.rename(columns=lambda name: names.get(name.strip().lower(), name))
-        frames.append(frame[[name for name in frame if name in first]])
-    for name in first:
+        frame = frame.drop(
+            columns=[name for name in ROW_NUMBERS if name in frame and name not in first]
+        )
+        frames.append(
+            frame.rename(columns=lambda name: names.setdefault(name.strip().lower(), name))
+        )
+    for name in names.values():
         # A column that came as dates once and as text later, say, can only be text.
         columns = [frame[name] for frame in frames if name in frame]
         if len({column.dtype for column in columns}) > 1 and not all(map(is_number, columns)):

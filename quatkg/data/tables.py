@@ -6,6 +6,7 @@ import dataclasses
 import io
 import os
 import pathlib
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,7 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.csv
+import pyarrow.parquet
 
+from quatkg import memory
 from quatkg.errors import QuatkgError
 
 Source = str | os.PathLike[str] | pd.DataFrame
@@ -23,7 +26,11 @@ TEXT = pd.StringDtype("pyarrow")
 FORMULA = r"'*[=+\-@\t\r]"
 
 _DELIMITERS = "\t;,"
-_SAMPLE_BYTES = 2**16
+_MOST_COLUMNS = 10_000
+_BLOCK_BYTES = 2**22  # No row may be longer.
+_SAMPLE = re.compile(r"(?s)\A.{0,65536}[^\r\n]*")  # It ends with a whole line, however wide.
+_BYTES_PER_BYTE, _BYTES_PER_CELL = 4, 16  # What reading takes, of text and of Parquet.
+_TOO_LARGE = "Remove rows or columns, or use a larger machine"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +72,9 @@ def read_table(source: Source, is_header: HeaderTest, typed: bool = False) -> Ta
         raise QuatkgError(f"{path}: no such file. Check the path.")
     try:
         if path.suffix.lower() == ".parquet":
+            shape = pyarrow.parquet.read_metadata(path)
+            needed = _BYTES_PER_CELL * shape.num_rows * shape.num_columns
+            memory.require(needed, f"Reading {path}", _TOO_LARGE)
             return _from_frame(str(path), pd.read_parquet(path), typed)
         return _from_text(path, is_header)
     except (OSError, csv.Error, pa.ArrowException) as error:
@@ -87,7 +97,16 @@ def key_levels(frame: pd.DataFrame) -> list[int]:
     return [n for n, name in enumerate(frame.index.names) if name and name not in frame.columns]
 
 
+def _require_width(name: str, width: int) -> None:
+    if width > _MOST_COLUMNS:
+        raise QuatkgError(
+            f"{name} has {width:,} columns, and the most is {_MOST_COLUMNS:,}. Give a row for each"
+            " item and time, or remove columns."
+        )
+
+
 def _from_frame(name: str, frame: pd.DataFrame, typed: bool) -> Table:
+    _require_width(name, frame.shape[1])
     columns = [column for _, column in frame.items()]
     if typed:
         columns = [pd.Series(frame.index.get_level_values(n)) for n in key_levels(frame)] + columns
@@ -99,14 +118,22 @@ def _from_frame(name: str, frame: pd.DataFrame, typed: bool) -> Table:
 
 
 def _from_text(path: pathlib.Path, is_header: HeaderTest) -> Table:
+    content, most = bytearray(), memory.limit() // _BYTES_PER_BYTE
     with pa.input_stream(str(path)) as stream:
-        content = stream.read()
+        while block := stream.read(_BLOCK_BYTES):
+            content += block
+            if max(len(content), path.stat().st_size) > most:
+                raise QuatkgError(
+                    f"{path} has over {most / 1e9:,.1f} GB of text, a quarter of the memory."
+                    f" {_TOO_LARGE}."
+                )
     try:
-        sample = content.decode("utf-8-sig")[:_SAMPLE_BYTES]
+        sample = _SAMPLE.findall(content.decode("utf-8-sig")[:_BLOCK_BYTES])[0]
     except UnicodeDecodeError as error:
         row = content.count(b"\n", 0, error.start) + 1
         raise QuatkgError(f"{path}, row {row}: not UTF-8 text. Save it as UTF-8 CSV.") from error
     delimiter, header, skip, width = _layout(path, sample, is_header)
+    _require_width(str(path), width)
 
     ragged: list[pyarrow.csv.InvalidRow] = []
 
@@ -117,7 +144,9 @@ def _from_text(path: pathlib.Path, is_header: HeaderTest) -> Table:
     ids = [str(i) for i in range(width)]
     parsed = pyarrow.csv.read_csv(
         pa.BufferReader(content),
-        pyarrow.csv.ReadOptions(column_names=ids, skip_rows=skip, use_threads=False),
+        pyarrow.csv.ReadOptions(
+            column_names=ids, skip_rows=skip, use_threads=False, block_size=_BLOCK_BYTES
+        ),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             quote_char=delimiter != "\t" and '"',
@@ -148,7 +177,9 @@ def _layout(
     headerless = []
     for delimiter in _DELIMITERS:
         lines, quote = io.StringIO(sample, newline=""), None if delimiter == "\t" else '"'
-        reader = csv.reader(lines, delimiter=delimiter, quotechar=quote)
+        # Under the wrong delimiter a wide row is one cell, too long for `csv`.
+        short = (line if delimiter in line else line[:1000] for line in lines)
+        reader = csv.reader(short, delimiter=delimiter, quotechar=quote)
         filled: list[int] = []
         widths: collections.Counter[int] = collections.Counter()
         for row in reader:

@@ -103,6 +103,15 @@ def looks_like_time(text: str) -> bool:
     return any(pattern.match(text) for pattern in (_NUMBER, _MONTH_NAME))
 
 
+def is_unit(text: str) -> bool:
+    """Whether `make_timeline` takes this unit, for dates or for plain numbers."""
+    return text in ("auto", *DATE_UNITS) or _is_width(text)
+
+
+def _is_width(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text)) and float(text) > 0
+
+
 def _numbers(texts: Sequence[str]) -> np.ndarray:
     for text in texts:
         if not _NUMBER.fullmatch(text):
@@ -191,7 +200,7 @@ def _date_unit(values: np.ndarray, facts: int, unit: str) -> str:
 def _number_unit(values: np.ndarray, facts: int, unit: str) -> float:
     """The least power of ten that leaves few enough steps for facts to share them."""
     if unit != "auto":
-        if not _NUMBER.fullmatch(unit) or float(unit) <= 0:
+        if not _is_width(unit):
             raise QuatkgError(
                 f"data.time_unit={unit!r}: the times are plain numbers, so give auto or the width"
                 " of a bin, such as 10."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quatkg import memory
 from quatkg.completion import calibration, known, ranking, shards
 from quatkg.completion.blocks import take
 from quatkg.completion.evidence import nearby
@@ -24,6 +25,7 @@ from quatkg.errors import QuatkgError
 from quatkg.runs import reranking
 from quatkg.runs.config import CANDIDATES
 
+_ANSWER_BYTES = 200
 _EVIDENCE = {"all": (), "train": ("train",)}
 
 
@@ -137,6 +139,8 @@ class Completer:
         entities, relations = self._labels
         asked = encode_queries(table, entities, relations, self.graph.timeline)
         top, most = min(top, len(entities)), self.stages.pipeline.most_queries
+        count = top * len(asked.entity)
+        memory.require(_ANSWER_BYTES * count, f"Listing {count:,} answers", "Lower top")
         parts = (take(asked, slice(i, i + most)) for i in range(0, len(asked.entity), most))
         answers = pd.concat(
             [self._answer(part, top, evidence) for part in parts], ignore_index=True

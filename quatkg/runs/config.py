@@ -5,12 +5,14 @@ import math
 import os
 import pathlib
 import runpy
-from collections.abc import Callable, Collection, Mapping
+import traceback
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from quatkg.errors import QuatkgError
+from quatkg.runs.checks import Checker, require_field, require_type
 
 CANDIDATES = range(2, 513)
 
@@ -84,21 +86,35 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
         overrides: New values by dotted field name.
     """
     path, variant = _locate(name)
+    try:
+        config = _run_file(path, variant)
+    except QuatkgError:
+        raise
+    except Exception as error:  # The file is the user's program, and may fail in any way.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        problem = " ".join(f"{type(error).__name__}: {error}".split())
+        raise QuatkgError(f"{path}{''.join(lines[-1:])}: {problem}") from error
+    for field, value in (overrides or {}).items():
+        require_field(config, field)
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = value.item() if hasattr(value, "item") else value  # A NumPy number.
+        value = str(value) if field == "data.time_unit" else value
+        require_type(field, value, config[field])
+        config.update_from_flattened_dict({field: value})
+    return config.lock()
+
+
+def _run_file(path: pathlib.Path, variant: str) -> ConfigDict:
     get_config = runpy.run_path(str(path)).get("get_config") if path.suffix == ".py" else None
     if get_config is None:
         raise QuatkgError(f"{path} is not a config: a Python file that defines get_config().")
     if variant and not inspect.signature(get_config).parameters:
         raise QuatkgError(f"The config {path.stem} has no variants. Remove :{variant}.")
     config = get_config(variant) if variant else get_config()
-    for field, value in (overrides or {}).items():
-        require_field(config, field)
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        try:
-            config.update_from_flattened_dict({field: value})
-        except TypeError:
-            kind = type(config[field]).__name__
-            raise QuatkgError(f"{field} must be of type {kind}, not {value!r}.") from None
-    return config.lock()
+    if not isinstance(config, ConfigDict):
+        raise QuatkgError(f"{path}: get_config() must return a ConfigDict. See configs/demo.py.")
+    return config
 
 
 def run_name(name: str) -> str:
@@ -107,58 +123,11 @@ def run_name(name: str) -> str:
     return f"{path.stem}-{variant}" if variant else path.stem
 
 
-def flatten(config: Mapping[str, Any] | ConfigDict) -> dict[str, Any]:
-    """The config's values by dotted field name."""
-    flat = {}
-    for name, value in config.items():
-        if isinstance(value, Mapping | ConfigDict):
-            flat.update({f"{name}.{field}": inner for field, inner in flatten(value).items()})
-        else:
-            flat[name] = value
-    return flat
-
-
-def require_field(config: ConfigDict, field: str) -> None:
-    """Raises `QuatkgError`, with the fields that do exist, unless the config has this one."""
-    fields = flatten(config)
-    if field not in fields:
-        section = [name for name in fields if name.split(".")[0] == field.split(".")[0]]
-        raise QuatkgError(
-            f"The config has no field {field}. It has {', '.join(section or fields)}."
-        )
-
-
-class Checker:
-    """Raises `QuatkgError` if a config has other fields than `defaults`, or fails a test."""
-
-    def __init__(self, config: ConfigDict, defaults: ConfigDict) -> None:
-        self._values = flatten(config)
-        for field in self._values:
-            require_field(defaults, field)
-        for field in flatten(defaults):
-            require_field(config, field)
-        self.require("seed", lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
-
-    def require(self, field: str, test: Callable[[Any], bool], accepted: str) -> None:
-        """The field must pass `test`, which `accepted` puts in words."""
-        if not test(self._values[field]):
-            raise QuatkgError(f"{field} must be {accepted}, not {self._values[field]!r}.")
-
-    def choice(self, field: str, options: Collection[str]) -> None:
-        """The field must be one of `options`."""
-        accepted = f"one of {', '.join(filter(None, options))}"
-        self.require(field, lambda value: value in options, accepted)
-
-    def at_least(self, least: float, *fields: str) -> None:
-        """The fields must be finite, and `least` or more."""
-        for field in fields:
-            self.require(field, lambda value: least <= value < math.inf, f"{least} or more")
-
-
 def check_config(config: ConfigDict) -> None:
     """Raises `QuatkgError` for the first completion field whose value cannot be used."""
     from quatkg.completion.catalog import MODELS
     from quatkg.completion.scoring import PRECISIONS
+    from quatkg.data.times import DATE_UNITS, is_unit
 
     check = Checker(config, default_config())
     require, choice, at_least = check.require, check.choice, check.at_least
@@ -170,7 +139,10 @@ def check_config(config: ConfigDict) -> None:
     at_least(1, "model.dim", "train.epochs", "train.batch_size", "train.valid_every")
     at_least(2, "model.embedding_power", "model.time_power")
     for field in ("model.init_scale", "train.learning_rate"):
-        require(field, lambda value: value > 0, "above 0")
+        require(field, lambda value: 0 < value < math.inf, "above 0")
+    require("data.time_unit", is_unit, f"auto, {', '.join(DATE_UNITS)}, or a width such as 10")
+    if not hasattr(MODELS[config.model.name], "periodic"):
+        require("model.periodic", bool, f"True for {config.model.name}, which has no such ablation")
     parts = MODELS[config.model.name].parts
     require("model.dim", lambda value: value % parts == 0, f"a multiple of {parts}")
     require("train.group", lambda value: 1 <= value <= 16, "from 1 to 16")

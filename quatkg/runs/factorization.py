@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow
 from ml_collections import ConfigDict
 
+from quatkg import memory
 from quatkg.data import downloads, links
 from quatkg.data.panel_reader import PanelSource
 from quatkg.data.panels import Panel
@@ -55,6 +56,7 @@ def refit(run: Factorization, folder: Workdir | None) -> Factorization:
 def _run(
     config: ConfigDict, panel: Panel, triples: pd.DataFrame | None, folder: Workdir | None
 ) -> Factorization:
+    _require_room(config, panel)
     fingerprint = functools.cache(functools.partial(_fingerprint, panel, triples))
     require_one_run(config, fingerprint)
     with folder.locked() if folder else contextlib.nullcontext():
@@ -74,6 +76,19 @@ def _run(
     return run
 
 
+@hosts.together()
+def _require_room(config: ConfigDict, panel: Panel) -> None:
+    items, rows, features = len(panel.items), len(panel.order), len(panel.features)
+    rank = min(config.model.rank, features) if config.model.name in METHODS else 0
+    # The table as given and filled, the solver's copies and U; then each item's scales and sums.
+    needed = rows * (24 * features + 16 * rank) + items * (features + 3 * rank) * (16 * rank + 64)
+    memory.require(
+        needed,
+        f"Fitting {items:,} items, {rows:,} rows and {features:,} features at rank {rank}",
+        "Lower model.rank, or list fewer columns in data.features",
+    )
+
+
 def _fingerprint(panel: Panel, triples: pd.DataFrame | None) -> str:
     graph = "" if triples is None else triples.to_csv(index=False)
     return hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()
@@ -81,7 +96,7 @@ def _fingerprint(panel: Panel, triples: pd.DataFrame | None) -> str:
 
 @hosts.once
 def _claim(folder: Workdir, config: ConfigDict, fingerprint: str) -> None:
-    if fit_files.updates(folder) and config.train.iterations > folder.saved_step():
+    if folder.updates() and config.train.iterations > folder.saved_step():
         raise QuatkgError(
             f"{folder.path} has been updated, so train.iterations is fixed. Use refit, or choose"
             " another workdir."
@@ -101,7 +116,10 @@ def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Fact
     if method and rank < config.model.rank:
         _log.info("The rank is lowered from %d to the %d features.", config.model.rank, rank)
     if method and config.smoother.enabled and len(blank) > MOST_FEATURES:
-        _log.info("Past %d features the smoother only blends in interpolation.", MOST_FEATURES)
+        _log.warning(
+            f"{len(blank):,} features are too many for the smoother, which takes {MOST_FEATURES:,}."
+            " Blanks are filled from the factors and interpolation."
+        )
 
     replayed = replay(config, panel, triples) if config.replay.history else None
     final, fit, scores = fit_panel(config, panel, linked, 0 if replayed else config.data.holdout)

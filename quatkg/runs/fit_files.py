@@ -52,7 +52,7 @@ def save_update(
     folder: Workdir, key: str, stream: Stream, rows: Panel, blank: np.ndarray, new_graph: bool
 ) -> None:
     """Saves an update's rows and the new state, all or nothing, and drops the state before."""
-    earlier = updates(folder)
+    earlier = folder.updates()
     with _whole(folder.path / "updates" / f"{len(earlier) + 1:06}-{key}") as path:
         _write_rows(path, rows, blank, stream.learnt)
         _write_state(path, stream.items, stream.latest, stream.links, stream.learnt)
@@ -61,11 +61,6 @@ def save_update(
     for path in earlier[-2:]:
         for name in _STATE_FILES:
             (path / name).unlink(missing_ok=True)
-
-
-def updates(folder: Workdir) -> list[pathlib.Path]:
-    """The updates' folders, oldest first."""
-    return sorted((folder.path / "updates").glob("[0-9]*"))
 
 
 def load(folder: Workdir) -> Factorization:
@@ -107,7 +102,7 @@ def read_rows(path: pathlib.Path) -> tuple[Panel, dict[str, Any]]:
 
 
 def _parts(folder: Workdir) -> list[pathlib.Path]:
-    return [folder.checkpoints / str(folder.saved_step()), *updates(folder)]
+    return [folder.checkpoints / str(folder.saved_step()), *folder.updates()]
 
 
 @contextlib.contextmanager

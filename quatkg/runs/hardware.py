@@ -3,11 +3,10 @@
 import pathlib
 
 import jax
-import psutil
 
+from quatkg import memory
 from quatkg.completion.model import Model, init_params
 from quatkg.completion.softmax import most_queries
-from quatkg.errors import QuatkgError
 
 
 def fastest_precision() -> str:
@@ -34,10 +33,11 @@ def require_room(model: Model, batch_size: int) -> None:
     """Raises `QuatkgError` if training needs more memory than each device has."""
     local = jax.local_devices()[: model.devices.count]
     stats = local[0].memory_stats() or {}
-    room = stats.get("bytes_limit", psutil.virtual_memory().total / len(local))
-    if (needed := training_bytes(model, batch_size)) > room:
-        raise QuatkgError(
-            f"Training {model.sizes.entities:,} entities at model.dim={model.dim} needs about"
-            f" {needed / 1e9:,.1f} GB on a device, which has {room / 1e9:,.1f} GB."
-            " Lower model.dim or train.batch_size."
-        )
+    entities, _, times = model.sizes
+    memory.require(
+        training_bytes(model, batch_size),
+        f"On each device, training {entities:,} entities and {times:,} time steps at"
+        f" model.dim={model.dim}",
+        "Lower model.dim or train.batch_size, or widen data.time_unit",
+        stats.get("bytes_limit", memory.limit() / len(local)),
+    )

@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 
 from quatkg.data import links as graphs
 from quatkg.data.links import ItemLinks
+from quatkg.data.numbers import holds_labels
 from quatkg.data.panel_reader import ROW_NUMBERS, PanelSource, load_panel
 from quatkg.data.panels import Panel, Schema
-from quatkg.data.tables import Source
+from quatkg.data.tables import Source, as_text
 from quatkg.errors import QuatkgError
 from quatkg.factorization import coupling, streaming
 from quatkg.factorization.baselines import METHODS, STREAMING
@@ -78,8 +79,13 @@ class Stream:
             remedy = "Indicators depend on the whole history, so new rows must bring their own."
             raise QuatkgError(f"{error}\n{remedy}") from error
         known = {name.lower() for name in (*self.schema.columns, *ROW_NUMBERS)}
-        if strange := [name for name in panel.schema.columns if name.lower() not in known]:
-            raise QuatkgError(f"The fit's table has no column {strange[0]!r}. Remove or rename it.")
+        for name, column in panel.frame.items():
+            # New text, such as a remark, passes through. New numbers would be taken as modelled.
+            if str(name).strip().lower() not in known and _holds_numbers(column):
+                raise QuatkgError(
+                    f"The fit's table has no column {name!r}, so its numbers cannot be modelled."
+                    " Remove or rename it."
+                )
         if (panel.times.dtype.kind == "M") != (self.latest.dtype.kind == "M"):
             raise QuatkgError(
                 f"The new rows have times such as {_shown(panel.times[0])}, and the fit such as"
@@ -171,6 +177,11 @@ def require_streaming(config: ConfigDict) -> None:
         raise QuatkgError(
             f"{config.model.name} cannot be updated. Fit with one of {', '.join(STREAMING)}."
         )
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    text = as_text(column)
+    return bool((text != "").any()) and not holds_labels(text[text != ""])
 
 
 def _shown(time: Any) -> str:

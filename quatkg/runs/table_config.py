@@ -8,7 +8,7 @@ from quatkg.factorization.baselines import METHODS, STREAMING
 from quatkg.factorization.holdout import PATTERNS
 from quatkg.factorization.online import Schedule
 from quatkg.factorization.solver import Settings
-from quatkg.runs.config import Checker
+from quatkg.runs.checks import Checker
 
 _ATOM_SMOOTHNESS = 10.0
 
@@ -68,6 +68,15 @@ def check_table_config(config: ConfigDict) -> None:
     if config.replay.history:
         check.require("data.holdout", lambda value: value > 0, "above 0 for a replay")
         check.choice("model.name", STREAMING)
+    data = config.data
+    keys = {name.strip() for name in (data.item_column, data.time_column)} - {""}
+    accepted = "another column than data.time_column"
+    check.require("data.item_column", lambda name: not name or name != data.time_column, accepted)
+    check.require(
+        "data.features",
+        lambda names: not names or not {"", *keys} & set(map(str.strip, names.split(","))),
+        "names with commas between them, other than the item's and the time's",
+    )
     check.require("model.momentum", lambda value: 0 <= value <= 2, "from 0 to 2")
     check.require("model.noise_floor", lambda value: 1e-4 <= value <= 1, "from 0.0001 to 1")
 

@@ -11,7 +11,7 @@ from quatkg.runs.workdir import Workdir
 
 
 def train(
-    config: ConfigDict | str,
+    config: ConfigDict | str | os.PathLike[str],
     data: Any = None,
     *,
     graph: Any = None,
@@ -29,7 +29,9 @@ def train(
     Returns:
         A `Completer` or a `Factorization`.
     """
-    config = load_config(config) if isinstance(config, str) else config
+    config = load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config
+    if not isinstance(config, ConfigDict):
+        raise QuatkgError("config must be a config's name, or what quatkg.load_config returns.")
     folder = None if workdir is None else Workdir(workdir)
     if "smoother" in config:
         from quatkg.runs import factorization
@@ -43,15 +45,15 @@ def train(
 
 
 def load(workdir: str | os.PathLike[str]) -> Any:
-    """Opens a saved run as a `Completer` or a `Factorization`."""
+    """Opens a saved run as a `Completer` or a `Factorization`, even while it is being written."""
     folder = Workdir(workdir)
     if folder.record()["task"] == "factorization":
         from quatkg.runs import fit_files
 
-        return fit_files.load(folder)
+        return folder.read_latest(fit_files.load)
     from quatkg.runs import completion
 
-    return completion.load(folder)
+    return folder.read_latest(completion.load)
 
 
 def update(workdir: str | os.PathLike[str], rows: Any, graph: Any = None) -> Any:
@@ -68,5 +70,5 @@ def refit(workdir: str | os.PathLike[str], output: str | os.PathLike[str] | None
     """Fits all the rows of a saved factorization afresh. `output` is a new workdir for it."""
     from quatkg.runs import factorization, fit_files
 
-    run = fit_files.load(Workdir(workdir).of_task("factorization", "refit"))
+    run = Workdir(workdir).of_task("factorization", "refit").read_latest(fit_files.load)
     return factorization.refit(run, None if output is None else Workdir(output))

@@ -30,7 +30,7 @@ def update(folder: Workdir, rows: PanelSource, graph: Source | None) -> Any:
             digest.update(array.tobytes())
         key = digest.hexdigest()[:24]
 
-        done = [path for path in fit_files.updates(folder) if path.name.endswith(key)]
+        done = [path for path in folder.updates() if path.name.endswith(key)]
         if done:
             _log.info("These rows were added before. Nothing has changed.")
             return panel.filled(fit_files.read_rows(done[0])[0].column).as_given()

@@ -5,7 +5,7 @@ import json
 import os
 import pathlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import jax
@@ -14,8 +14,10 @@ from ml_collections import ConfigDict
 from quatkg import files
 from quatkg.errors import QuatkgError
 from quatkg.runs import hosts
-from quatkg.runs.config import flatten
+from quatkg.runs.checks import flatten
 from quatkg.runs.migrations import FORMAT, upgraded
+
+_T = TypeVar("_T")
 
 _OWN = ("run.json", "labels.json", "facts.npz", "reranker.npz", "metrics.json", "history.jsonl")
 _OWN_FOLDERS = ("checkpoints", "updates")
@@ -88,6 +90,20 @@ class Workdir:
         """The newest finished checkpoint. One gets a number for a name only when it is whole."""
         steps = (int(path.name) for path in self.checkpoints.glob("*") if path.name.isdigit())
         return max(steps, default=None)
+
+    def updates(self) -> list[pathlib.Path]:
+        """A factorization's updates, oldest first."""
+        return sorted((self.path / "updates").glob("[0-9]*"))
+
+    def read_latest(self, read: Callable[["Workdir"], _T]) -> _T:
+        """What `read` gives, tried again if a writer has meanwhile replaced what it was reading."""
+        while True:
+            seen = self.latest_step(), self.updates()
+            try:
+                return read(self)
+            except QuatkgError:
+                if seen == (self.latest_step(), self.updates()):
+                    raise
 
     def claim(self, **record: Any) -> dict[str, Any] | None:
         """Starts a run here, or checks that the one here is this one and returns its record.
