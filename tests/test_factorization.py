@@ -80,6 +80,13 @@ def test_rows_in_any_order_give_the_same_result_in_that_order(run):
     assert again.metrics == run.metrics
 
 
+def test_columns_in_any_order_or_case_give_the_same_result(run):
+    again = quatkg.train(config(), TABLE.iloc[:, ::-1].rename(columns=str.upper), graph=LINKS)
+    filled = again.impute().rename(columns=str.lower)[TABLE.columns]
+    pd.testing.assert_frame_equal(filled, run.impute(), rtol=1e-4)
+    assert again.metrics["test"] == pytest.approx(run.metrics["test"], rel=1e-3)
+
+
 def test_arrays_come_back_as_arrays(run):
     arrays = [rows[FEATURES].to_numpy() for _, rows in TABLE.groupby("ticker")]
     graph = LINKS.assign(tail=LINKS["tail"].str[3:].astype(int))

@@ -1,6 +1,7 @@
 """A long table of items, times and features, and the order that turns it into series."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -62,6 +63,12 @@ class Panel:
     def latest(self) -> np.ndarray:
         """The time of each item's last row."""
         return self.times[np.cumsum(self.lengths) - 1]
+
+    @functools.cached_property
+    def lots(self) -> np.ndarray:
+        """Each feature's number in random draws, which follows its name and not its place."""
+        names = ["" if self.schema.from_arrays else name.lower() for name in self.schema.features]
+        return np.argsort(np.argsort(names, kind="stable"))
 
     def column(self, feature: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """A new float64 array of one feature, by item and then by time. NaN is a blank."""

@@ -57,8 +57,9 @@ def scan_sweeps(
     return jax.lax.scan(sweep, state, length=_SCAN)
 
 
-def _init(settings: Settings, data: Blocks, links: Links | None, seed: Array) -> State:
-    return solver.init(settings, jax.random.key(seed), data, links)
+def _init(settings: Settings, data: Blocks, links: Links | None, seed: Array, lots: Array) -> State:
+    state = solver.init(settings, jax.random.key(seed), data, links)
+    return state._replace(v=state.v[lots])
 
 
 def fit(
@@ -70,6 +71,7 @@ def fit(
     step: Step = solver.step,
     iterations: int = 100,
     seed: int = 0,
+    lots: Int[np.ndarray, " features"] | None = None,
     start: Factors | None = None,
     report: Callable[[int], object] = lambda sweeps: None,
 ) -> Fit:
@@ -83,6 +85,7 @@ def fit(
         step: `solver.step`, or a baseline's.
         iterations: The most sweeps.
         seed: Decides the first V and R.
+        lots: Which of the rows drawn for V each feature gets. By default, they are in order.
         start: Factors to continue from. If `settings.frozen`, those of other items.
         report: Called with the number of sweeps after each scan.
     """
@@ -93,8 +96,8 @@ def fit(
     shares = Shares(short, len(values), links, devices.count)
     data = devices.put(functools.partial(shares.blocks, values, lengths - short))
     graph = devices.put(shares.links)
-    state = devices.compiled(_init, static=1, split=2, whole=1)(
-        settings, data, graph, np.uint32(seed)
+    state = devices.compiled(_init, static=1, split=2, whole=2)(
+        settings, data, graph, np.uint32(seed), np.arange(len(values)) if lots is None else lots
     )
     if start is not None:
         kept = {name: getattr(start, name) for name in ("v", "h", "noise")}

@@ -66,7 +66,7 @@ class Imputation:
         self.learnt: Learnt | None = None
         if config.model.name not in METHODS:
             return
-        self.fit = _factorize(config, values, lengths, links, start, frozen)
+        self.fit = _factorize(config, values, panel, links, start, frozen)
         factors, moments, trust = self.fit.factors, None, start.trust if start else 1.0
         self._fills[""] = self._fills["_factors"] = filling.from_factors(values, lengths, factors)
         if config.smoother.enabled:
@@ -101,7 +101,8 @@ class Imputation:
         self, values: np.ndarray, holdout: Holdout | None, j: int
     ) -> tuple[scaling.Scale, np.ndarray, dict[str, np.ndarray]]:
         column, lengths = self._panel.column(j), self._panel.lengths
-        hidden = holdout.draw(j, len(values), ~np.isnan(column), lengths) if holdout else {}
+        lot = self._panel.lots[j]
+        hidden = holdout.draw(lot, len(values), ~np.isnan(column), lengths) if holdout else {}
         for rows in hidden.values():
             column[rows] = np.nan
         values[j], scale = scaling.standardize(column, lengths)
@@ -165,7 +166,7 @@ def fit_panel(
 def _factorize(
     config: ConfigDict,
     values: np.ndarray,
-    lengths: np.ndarray,
+    panel: Panel,
     links: Links | None,
     start: Learnt | None,
     frozen: bool,
@@ -175,12 +176,13 @@ def _factorize(
     with tqdm.tqdm(total=config.train.iterations, unit="sweep", delay=1, leave=False) as bar:
         return fitting.fit(
             values,
-            lengths,
+            panel.lengths,
             links,
             settings,
             step=METHODS[config.model.name].step,
             iterations=config.train.iterations,
             seed=config.seed,
+            lots=panel.lots,
             start=start.factors if start else None,
             report=bar.update,
         )

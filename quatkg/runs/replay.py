@@ -102,7 +102,7 @@ def _hide(config: ConfigDict, panel: Panel) -> tuple[dict[str, np.ndarray], Pane
     holdout = Holdout(data.holdout, data.holdout_pattern, data.holdout_run, config.seed)
     hidden = {split: np.zeros(shape, bool) for split in ("valid", "test")}
     for j in range(shape[0]):
-        drawn = holdout.draw(j, shape[0], ~np.isnan(panel.column(j)), panel.lengths)
+        drawn = holdout.draw(panel.lots[j], shape[0], ~np.isnan(panel.column(j)), panel.lengths)
         for split, rows in drawn.items():
             hidden[split][j, rows] = True
     return hidden, panel.emptied(lambda j: hidden["valid"][j] | hidden["test"][j])
