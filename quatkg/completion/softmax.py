@@ -85,7 +85,8 @@ def _chunked_gradients(
         return d_entities + more, (value, d_vectors)
 
     start, parts = jnp.zeros_like(entities), tuple(map(chunked, rows))
-    d_entities, (values, d_vectors) = jax.lax.scan(add, start, parts)
+    d_entities, each = jax.lax.scan(add, start, parts)
+    values, d_vectors = each
     return values.sum(), (d_entities, jax.lax.collapse(d_vectors, 0, 2)[:count])
 
 
