@@ -96,6 +96,7 @@ def test_killed_training_ends_as_an_unbroken_run(seed, training, command, tmp_pa
 def test_ctrl_c_in_a_save_ends_with_one_line_and_loses_nothing(training, command, tmp_path):
     workdir = tmp_path / "run"
     argv = training_flags(training[0], workdir)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
     status, _, error = run_until(
         argv, lambda: list(workdir.glob("checkpoints/[3-7].*")), stop=signal.SIGINT
     )
