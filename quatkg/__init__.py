@@ -15,16 +15,21 @@ if TYPE_CHECKING:
     from quatkg.runs.completer import Completer
     from quatkg.runs.config import load_config
     from quatkg.runs.factorized import Factorization
+    from quatkg.runs.outputs import export, report
+    from quatkg.runs.sweeps import sweep
     from quatkg.runs.tasks import load, refit, train, update
 
 __all__ = [
     "Completer",
     "Factorization",
     "QuatkgError",
+    "export",
     "load",
     "load_config",
     "load_facts",
     "refit",
+    "report",
+    "sweep",
     "synthetic_facts",
     "synthetic_stocks",
     "train",
@@ -34,10 +39,13 @@ __all__ = [
 _MODULES = {
     "Completer": "runs.completer",
     "Factorization": "runs.factorized",
+    "export": "runs.outputs",
     "load": "runs.tasks",
     "load_config": "runs.config",
     "load_facts": "data.facts",
     "refit": "runs.tasks",
+    "report": "runs.outputs",
+    "sweep": "runs.sweeps",
     "synthetic_facts": "data.synthetic",
     "synthetic_stocks": "data.synthetic_stocks",
     "train": "runs.tasks",

@@ -13,6 +13,10 @@
   quatkg update --workdir=W --input=new_rows.csv --output=new_rows_filled.csv
   quatkg refit --workdir=W --output=W2                   fit all its rows afresh
 
+  quatkg report --workdir=W                              write W/report.html
+  quatkg export --workdir=W --output=DIR                 labelled embeddings or factors
+  quatkg sweep --config=demo --grid="model.dim=32,64 seed=0,1" --workdir=W
+
 In a clone, `python launch.py` is the same program.
 """
 
@@ -26,28 +30,31 @@ import pathlib
 import re
 import signal
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 import quatkg
-from quatkg import files
+from quatkg import compiled_code, files
 from quatkg.errors import QuatkgError
 from quatkg.runs import checks
 from quatkg.runs import config as configs
 
 _QUERY = ("head", "relation", "tail", "time")
 _COMMANDS = {
-    "train": ("config", "workdir", "coordinator", "hosts", "host"),
+    "train": ("config", "workdir", "tensorboard", "coordinator", "hosts", "host"),
     "evaluate": ("workdir",),
     "predict": ("workdir", *_QUERY, "input", "output", "top", "evidence"),
     "impute": ("workdir", "output"),
     "update": ("workdir", "input", "graph", "output"),
     "refit": ("workdir", "output"),
+    "report": ("workdir", "output"),
+    "export": ("workdir", "output"),
+    "sweep": ("config", "workdir", "tensorboard", "grid"),
 }
-_ALSO_REQUIRED = {"update": ["input"], "refit": ["output"]}
+_ALSO_REQUIRED = {"update": ["input"], "refit": ["output"], "export": ["output"], "sweep": ["grid"]}
 _NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # XLA's words.
 
 
@@ -57,6 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     # Orbax logs the traceback of each error that it also raises, and those are reported below.
+    sys.excepthook = _show_unless_late_write
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
@@ -76,6 +84,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail("Out of memory. What was saved is intact. Use a smaller model or less data.")
     return 0
+
+
+def _show_unless_late_write(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """After a failed save, its other writes may end with no one left to tell."""
+    if str(error) != "Event loop is closed":
+        sys.__excepthook__(kind, error, trace)
 
 
 def _fail(message: str) -> int:
@@ -123,7 +137,8 @@ def _flags() -> flags.FlagValues:
         "input": "predict: a file of head, relation, tail, time, with head or tail empty."
         " update: new rows, with the table's columns.",
         "graph": "update: new links, as head, relation, tail.",
-        "output": "A .csv, .csv.gz or .parquet file in place of standard output. refit: a workdir.",
+        "output": "A .csv, .csv.gz or .parquet file in place of standard output."
+        " refit: a workdir. report: a file. export: a folder.",
         "coordinator": "To train on several hosts: auto, or host 0's address as HOST:PORT.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
@@ -132,6 +147,10 @@ def _flags() -> flags.FlagValues:
     flags.DEFINE_integer("top", 10, "predict: answers for each query.", flag_values=values)
     text = "predict: the facts that serve as evidence. The metrics use train."
     flags.DEFINE_enum("evidence", "all", ["all", "train"], text, flag_values=values)
+    text = "sweep: values to combine, as field=a,b field=c,d or a JSON object of lists."
+    flags.DEFINE_multi_string("grid", None, text, flag_values=values)
+    text = "train, sweep: also write TensorBoard logs in the workdir."
+    flags.DEFINE_bool("tensorboard", False, text, flag_values=values)
     flags.DEFINE_bool("help", False, "Show this text.", short_name="h", flag_values=values)
     values.set_gnu_getopt()
     return values
@@ -147,15 +166,15 @@ def _dispatch(argv: Sequence[str]) -> None:
     if command not in _COMMANDS:
         raise QuatkgError(f"Unknown command {command!r}. The commands are {', '.join(_COMMANDS)}.")
     stray = [f"--{n}" for n in options if options[n].present and n not in _COMMANDS[command]]
-    stray += [] if command == "train" else rest
+    stray += [] if "config" in _COMMANDS[command] else rest
     if stray:
         raise QuatkgError(f"{command} does not take {stray[0]}. See quatkg --help.")
     for required in (_COMMANDS[command][0], *_ALSO_REQUIRED.get(command, ())):
         if not options[required].value:
             raise QuatkgError(f"{command} needs --{required}. See quatkg --help.")
 
-    _keep_compiled_code()
-    if command not in ("train", "refit"):
+    compiled_code.keep()
+    if command not in ("train", "refit", "sweep"):
         # Python would spend a fifth of a short command looking for garbage among the imports.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
@@ -165,6 +184,15 @@ def _dispatch(argv: Sequence[str]) -> None:
         print(json.dumps(quatkg.load(options.workdir).metrics, indent=2))
     elif command == "refit":
         print(json.dumps(quatkg.refit(options.workdir, options.output).metrics, indent=2))
+    elif command == "sweep":
+        config, grid = _override(configs.load_config(options.config), rest), " ".join(options.grid)
+        workdir = options.workdir or f"runs/{configs.run_name(options.config)}-sweep"
+        _write(quatkg.sweep(config, grid, workdir=workdir, tensorboard=options.tensorboard))
+    elif command == "report":
+        quatkg.report(options.workdir, options.output)
+        print(options.output or pathlib.Path(options.workdir, "report.html"))
+    elif command == "export":
+        quatkg.export(options.workdir, options.output)
     else:
         _answer(command, options)
 
@@ -178,20 +206,9 @@ def _train(config: ConfigDict, options: flags.FlagValues) -> None:
         logging.getLogger("quatkg").setLevel(logging.WARNING)
     workdir = options.workdir or pathlib.Path("runs", configs.run_name(options.config))
     with hosts.clean_stdout():
-        metrics = quatkg.train(config, workdir=workdir).metrics
+        metrics = quatkg.train(config, workdir=workdir, tensorboard=options.tensorboard).metrics
     if hosts.is_first():
         print(json.dumps(metrics, indent=2))
-
-
-def _keep_compiled_code() -> None:
-    """Turns on JAX's persistent cache. JAX reads these when it is imported, and the user's win."""
-    from quatkg.data.downloads import cache_folder
-
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
-    # JAX compiles afresh where the cache is full, read-only or damaged, which needs no warning.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
@@ -208,17 +225,10 @@ def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
 
 def _answer(command: str, options: flags.FlagValues) -> None:
     """Runs a command that turns a saved run into a table."""
-    from quatkg.data import writing
     from quatkg.runs.workdir import Workdir
 
     folder = Workdir(options.workdir)
-    output = pathlib.Path(options.output).expanduser() if options.output else None
-    given = filter(None, (options.input, options.graph))
-    sources = [pathlib.Path(name).expanduser().resolve() for name in given]
-    if output and (folder.owns(output) or output.resolve() in sources):
-        raise QuatkgError(
-            f"--output={options.output} would overwrite the input or the run. Choose another."
-        )
+    output = options.output and folder.output(options.output, options.input, options.graph)
     folder.of_task("completion" if command == "predict" else "factorization", command)
     if command == "update":
         table = quatkg.update(folder.path, options.input, options.graph)
@@ -227,6 +237,12 @@ def _answer(command: str, options: flags.FlagValues) -> None:
     else:
         query = {name: options[name].value for name in (*_QUERY, "top", "evidence")}
         table = quatkg.load(folder.path).predict(options.input, **query)
+    _write(table, output)
+
+
+def _write(table: Any, output: pathlib.Path | None = None) -> None:
+    from quatkg.data import writing
+
     if output:
         writing.write_table(table, output)
     else:

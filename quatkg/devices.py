@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, Shaped
 
 AXIS = "devices"
 
@@ -43,7 +43,7 @@ class Devices:
         """The largest of each device's part. It has no gradient."""
         return part if self.count == 1 else jax.lax.pmax(part, AXIS)
 
-    def concatenate(self, part: Array, axis: int) -> Array:
+    def concatenate(self, part: Shaped[Array, "..."], axis: int) -> Shaped[Array, "..."]:
         """Each device's part, in order."""
         return part if self.count == 1 else jax.lax.all_gather(part, AXIS, axis=axis, tiled=True)
 
@@ -51,20 +51,24 @@ class Devices:
         """The first row that this device holds, of a table of which each holds `rows`."""
         return 0 if self.count == 1 else jax.lax.axis_index(AXIS) * rows
 
-    def locate(self, rows: int, ids: Array) -> tuple[Array, Bool[Array, "..."] | bool]:
+    def locate(
+        self, rows: int, ids: Int[Array, "*ids"]
+    ) -> tuple[Int[Array, "*ids"], Bool[Array, "*ids"] | bool]:
         """Where rows of such a table lie in this device's part, and whether they do."""
         if self.count == 1:
             return ids, True
         places = ids - self.offset(rows)
         return places.clip(0, rows - 1), (places >= 0) & (places < rows)
 
-    def collect(self, found: Array, held: Bool[Array, "..."] | bool) -> Array:
+    def collect(
+        self, found: Shaped[Array, "..."], held: Bool[Array, "..."] | bool
+    ) -> Shaped[Array, "..."]:
         """Each row from the device that holds it, given what each found where `locate` said."""
         if isinstance(held, bool):
             return found
         return self.sum(jnp.where(jnp.expand_dims(held, range(held.ndim, found.ndim)), found, 0))
 
-    def take(self, part: Array, ids: Array) -> Array:
+    def take(self, part: Shaped[Array, "held ..."], ids: Int[Array, "..."]) -> Shaped[Array, "..."]:
         """`table[ids]` on every device, where `part` is this device's share of the table."""
         places, held = self.locate(len(part), ids)
         return self.collect(part[places], held)
@@ -107,7 +111,7 @@ class Devices:
             return jax.device_get(split)
         return jax.tree.map(lambda array: np.asarray(array.addressable_data(0))[0], split)
 
-    def parts(self, split: Array) -> Sequence[np.ndarray]:
+    def parts(self, split: Shaped[Array, "..."]) -> Sequence[np.ndarray]:
         """Every device's part, in NumPy. With several hosts, all must call it."""
         if self.count == 1:
             return [np.asarray(split)]
@@ -129,14 +133,18 @@ class Ranges:
 
     bounds: Int[np.ndarray, " devices+1"]
 
-    def part(self, rows: np.ndarray, k: int, padding: Any = 0) -> np.ndarray:
+    def part(
+        self, rows: Shaped[np.ndarray, "rows ..."], k: int, padding: Any = 0
+    ) -> Shaped[np.ndarray, "held ..."]:
         """Device k's rows, padded to as many as any device has."""
         own = rows[self.bounds[k] : self.bounds[k + 1]]
         if not (spare := np.diff(self.bounds).max() - len(own)):
             return own
         return np.pad(own, [(0, spare)] + [(0, 0)] * (own.ndim - 1), constant_values=padding)
 
-    def join(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+    def join(
+        self, parts: Sequence[Shaped[np.ndarray, "held ..."]]
+    ) -> Shaped[np.ndarray, "rows ..."]:
         """The rows that these are the parts of."""
         counts = np.diff(self.bounds)
         return np.concatenate([part[:count] for part, count in zip(parts, counts, strict=True)])

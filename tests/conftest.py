@@ -1,6 +1,7 @@
 import os
 import pathlib
 import tempfile
+from unittest import mock
 
 import hypothesis
 import jax
@@ -8,6 +9,7 @@ import pytest
 
 import quatkg
 from quatkg import cli
+from quatkg.completion import catalog
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Compiled code is shared between tests and the commands they start, and not kept afterwards.
@@ -16,8 +18,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
 CACHE = {
     "jax_compilation_cache_dir": os.environ["JAX_COMPILATION_CACHE_DIR"],
-    "jax_compilation_cache_max_size": 2**28,
-    "jax_persistent_cache_min_compile_time_secs": 0.1,
+    "jax_persistent_cache_min_compile_time_secs": 0.03,
 }
 for option, value in CACHE.items():
     os.environ[option.upper()] = str(value)
@@ -75,6 +76,13 @@ def saved_run(tiny_config, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("runs") / "tiny"
     quatkg.train(tiny_config(), workdir=workdir)
     return workdir
+
+
+@pytest.fixture
+def own_models():
+    """Forgets the models that a test registers."""
+    with mock.patch.dict(catalog.MODELS):
+        yield
 
 
 @pytest.fixture

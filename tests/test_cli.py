@@ -1,14 +1,17 @@
 import io
 import json
+import os
 import pathlib
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pandas as pd
 import pytest
 
 import quatkg
+from quatkg import compiled_code
 from quatkg.runs import config as configs
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -63,7 +66,7 @@ def test_train_evaluate_and_predict(command, facts, tmp_path, monkeypatch):
         ("--config=demo --config.model.dims=8", "no field model.dims"),
         ("--config=demo --config.model.dim=big", "config.model.dim=big"),
         ("--config=demo --config.model.dim=30", "model.dim must be a multiple of 4"),
-        ("--config=demo --config.model.name=x", "model.name must be one of tquate"),
+        ("--config=demo --config.model.name=x", "model.name must be one of complex, quate"),
         ("--config=demo --config.train.epochs=0", "train.epochs must be 1 or more"),
         ("--config=demo --config.train.precision=half", "auto, float32, bfloat16"),
         ("--config=demo --config.data.time_unit=7", "for dates use"),
@@ -126,3 +129,17 @@ assert before == {name: jax.config.values[name] for name in before}
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "--workdir" in done.stdout
+
+
+def test_a_cut_off_entry_does_not_block_the_cache_of_compiled_code(tmp_path):
+    (folder := tmp_path / "compiled").mkdir()
+    for name in ("whole-cache", "whole-atime", "cut-cache"):
+        (folder / name).touch()
+    with mock.patch.dict(
+        os.environ, QUATKG_CACHE=str(tmp_path), JAX_COMPILATION_CACHE_DIR=str(folder)
+    ):
+        compiled_code.keep()  # The folder is the user's own.
+        assert len(os.listdir(folder)) == 3
+        del os.environ["JAX_COMPILATION_CACHE_DIR"]
+        compiled_code.keep()
+        assert sorted(os.listdir(folder)) == ["whole-atime", "whole-cache"]

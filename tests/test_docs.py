@@ -1,20 +1,80 @@
 import pathlib
 import re
+import shlex
 
+import pytest
+
+import quatkg
+from quatkg.runs import grids, hosts, tasks
 from quatkg.runs.checks import flatten
 from quatkg.runs.config import default_config
 from quatkg.runs.table_config import table_config
+from quatkg.runs.workdir import Workdir
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
+PAGES = [DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 
 
-def test_the_python_examples_run():
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def examples(page):
     names = {"__name__": "examples"}
-    for block in re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL):
+    for block in blocks(page, "python"):
         exec(block, names)
+    return names
+
+
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = examples(DOCS / "python.md")
     assert len(names["answers"]) == 20
     assert names["scores"]["mrr"] > 0.5
     assert names["today"].notna().all(axis=None) and names["state"].sweeps > 0
+    assert names["scored"]["best"].sum() == 1 and (tmp_path / "report.html").exists()
+
+
+def test_the_example_model_learns_and_exports(own_models):
+    run = examples(DOCS / "models.md")["own"]
+    assert run.metrics["test"]["mrr"] > 0.8 and run.embeddings()["time"].shape == (56, 128)
+
+
+class Accepted(Exception):
+    """A command has passed its checks, and would now read or train."""
+
+
+def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
+    def accept(config, grid="seed=0", **_):
+        for point in grids.points(config, grid):
+            tasks.check(point.config)
+        raise Accepted
+
+    def stop(*_):
+        raise Accepted
+
+    monkeypatch.chdir(DOCS.parent)
+    for name in ("train", "sweep"):
+        monkeypatch.setattr(quatkg, name, accept)
+    monkeypatch.setattr(Workdir, "record", stop)
+    monkeypatch.setattr(hosts, "connect", lambda *_: None)
+    text = "\n".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
+    lines = re.findall(r"python launch\.py (.*)", text)
+    assert len(lines) > 30
+    for line in lines:
+        with pytest.raises(Accepted):
+            pytest.fail(f"{line}: {command(*shlex.split(line, comments=True))}")
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in PAGES:
+        for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if heading:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert heading in anchors, (page, file, heading)
 
 
 def test_the_config_page_gives_every_field_with_its_default():

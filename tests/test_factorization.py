@@ -68,7 +68,7 @@ def test_altering_held_out_values_alters_no_prediction():
     a, b = (Imputation(config(), load_panel(table), None, holdout) for table in (TABLE, altered))
     np.testing.assert_equal(a.learnt, b.learnt)
     np.testing.assert_equal(a._fills, b._fills)
-    assert b.score()["test"]["rmse"] > 3 * a.score()["test"]["rmse"]
+    assert b.score().metrics()["test"]["rmse"] > 3 * a.score().metrics()["test"]["rmse"]
 
 
 def test_rows_in_any_order_give_the_same_result_in_that_order(run):

@@ -5,6 +5,8 @@ import reference
 
 import quatkg
 from quatkg import QuatkgError
+from quatkg.completion import ranking
+from quatkg.completion.scoring import as_matrix
 
 QUERY = {"head": "Amber Bay", "relation": "visits", "time": "2024-01-05"}
 
@@ -93,3 +95,36 @@ def test_integer_labels_and_times_work_from_dataframes(tiny_config, facts):
     queries = pd.DataFrame({"head": [7, None], "relation": 1, "tail": [None, 7], "time": 3})
     second = run.predict(queries).query("query == 1")
     assert second["entity"].tolist() == run.predict(tail=7, relation=1, time=3)["entity"].tolist()
+
+
+def test_the_pure_top_answers_are_predicts_before_calibration(run):
+    entities = as_matrix(run.params["entity"], "float32")
+    ids = np.array([run.graph.entities.index("Amber Bay")]), np.array([3])
+    assert run.graph.relations[3] == "visits"
+    asked = *ids, np.array([[4, 4]]), np.zeros(1)
+    probabilities, found = ranking.top_answers(run.model, run.params, entities, *asked, top=20)
+    assert np.take(run.graph.entities, found[0]).tolist() == list(
+        run.predict(**QUERY, top=20).entity
+    )
+    assert probabilities.sum() == pytest.approx(1)
+
+
+def test_a_facts_strength_is_its_score_at_every_time(run):
+    params = {name: np.float64(table) for name, table in run.params.items()}
+    strength = run.strength("Amber Bay", "visits", "Birch Bay")
+    head, tail = map(run.graph.entities.index, ("Amber Bay", "Birch Bay"))
+    expected = [reference.scores(params, head, 3, step)[tail] for step in range(13)]
+    np.testing.assert_allclose(strength, expected, atol=1e-4)
+    assert strength.index.equals(pd.date_range("2024-01-01", periods=14).drop("2024-01-10"))
+    with pytest.raises(QuatkgError, match="unknown entity 'Birch Bey'.*Birch Bay"):
+        run.strength("Amber Bay", "visits", "Birch Bey")
+
+
+def test_ranks_are_labelled_with_their_own_queries(run):
+    ranks = run.ranks("test")
+    assert (1 / ranks["rank"]).mean() == pytest.approx(run.metrics["test"]["mrr"])
+    for row in ranks[:10].itertuples():
+        given = {"head": row.head} if row.asked == "tail" else {"tail": row.tail}
+        answers = run.predict(**given, relation=row.relation, time=row.time, top=20)
+        place = answers["entity"].tolist().index(getattr(row, row.asked))
+        assert row.rank == 1 + (~answers["known"][:place]).sum()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import quatkg
 from quatkg.completion import catalog, examples, losses, training
-from quatkg.completion.model import Sizes
+from quatkg.completion.model import Sizes, register
 from quatkg.completion.tquate import TQuatE
 from quatkg.runs import epochs, hardware
 
@@ -94,12 +94,12 @@ def test_the_compiled_step_multiplies_in_bfloat16_with_no_transposed_left_operan
         assert f"{left} = bf16" in text and f"{right} = bf16" in text and axis == "1"
 
 
-def test_the_demo_learns_what_the_same_model_without_time_cannot(monkeypatch):
+def test_the_demo_learns_what_the_same_model_without_time_cannot(own_models):
+    @register("timeless")
     class Timeless(TQuatE):
         def __call__(self, head, relation, time):
             return super().__call__(head, relation, 0 * time)
 
-    monkeypatch.setitem(catalog.MODELS, "timeless", Timeless)
     settings = ({"model.name": name, "rerank.enabled": False} for name in ("tquate", "timeless"))
     timed, timeless = (
         quatkg.train(quatkg.load_config("demo", each)).metrics["test"]["mrr"] for each in settings
@@ -108,7 +108,7 @@ def test_the_demo_learns_what_the_same_model_without_time_cannot(monkeypatch):
     assert timeless < timed - 0.25
 
 
-@pytest.mark.parametrize("name", catalog.MODELS)
+@pytest.mark.parametrize("name", sorted(catalog.MODELS))
 def test_every_model_trains_and_reopens(name, tiny_config, tmp_path):
     run = quatkg.train(tiny_config(model__name=name, train__epochs=10), workdir=tmp_path)
     assert run.metrics["test"]["mrr"] > 0.35  # Chance is 0.18.

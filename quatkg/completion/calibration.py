@@ -32,7 +32,9 @@ def fit_scale(embedding: shortlists.Embedding, facts: Facts, known: Known, size:
 
 
 def first_answers(
-    scores: Float[np.ndarray, "queries candidates"], rest: np.ndarray, truth: shortlists.Truth
+    scores: Float[np.ndarray, "queries candidates"],
+    rest: Float[np.ndarray, "queries"],
+    truth: shortlists.Truth,
 ) -> tuple[Float[np.ndarray, "queries"], Bool[np.ndarray, "queries"]]:
     """The probability of each query's first answer not left out, and whether it is right."""
     scores = np.where(truth.left_out, -np.inf, scores)

@@ -1,19 +1,22 @@
 """What the loss, the trainer and the evaluator ask of a model."""
 
+import functools
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from quatkg import quaternion
 from quatkg.devices import ONE, Devices
+from quatkg.errors import QuatkgError
 
 Params = dict[str, Array]
 Rows = Float[Array, "batch parts k"]
 Ids = Int[Array, "batch"]
+_Kind = TypeVar("_Kind", bound=type["Model"])
 
 
 class Sizes(NamedTuple):
@@ -60,6 +63,7 @@ class Model(nn.Module):
         return -(-self.sizes.entities // self.devices.count)
 
     def setup(self) -> None:
+        """Declares the `entity` and `relation` tables. A subclass calls it and adds its own."""
         self.entity = self.table("entity", self.held)
         self.relation = self.table("relation", 2 * self.sizes.relations)
 
@@ -92,9 +96,36 @@ class Model(nn.Module):
         return self.time_weight * jnp.sum(steps) / max(len(table) - 1, 1)
 
 
-def init_params(model: Model, key: Array) -> Params:
+MODELS: dict[str, type[Model]] = {}
+
+
+def register(name: str) -> Callable[[_Kind], _Kind]:
+    """A class decorator that lets `model.name` choose a model. A module may redefine its own."""
+
+    def add(kind: _Kind) -> _Kind:
+        if MODELS.get(name, kind).__module__ != kind.__module__:
+            raise QuatkgError(f"{MODELS[name].__module__} has a model called {name}. Rename yours.")
+        MODELS[name] = kind
+        return kind
+
+    return add
+
+
+def init_params(model: Model, key: PRNGKeyArray) -> Params:
     """The model's tables at the start of training, by name."""
     return dict(model.init(key, method="time_penalty")["params"])
+
+
+def row_kinds(model: Model) -> dict[str, str]:
+    """For each table, whether it has a row for each `entity`, `relation` or `time`, or `row`s."""
+    # At these sizes a table's length tells its kind, which a graph's own sizes may not.
+    kinds = {101: "entity", 2 * 103: "relation", 107: "time"}
+    probe = model.clone(sizes=Sizes(101, 103, 107), devices=ONE)
+    tables = jax.eval_shape(lambda: init_params(probe, jax.random.key(0)))
+    return {
+        name: kinds.get(table.shape[0] if table.ndim else 0, "row")
+        for name, table in tables.items()
+    }
 
 
 def queries(model: Model, params: Params, head: Ids, relation: Ids, time: Ids) -> Rows:
@@ -103,6 +134,18 @@ def queries(model: Model, params: Params, head: Ids, relation: Ids, time: Ids) -
     return model.bind({"params": params})(heads, relation, time)[0]
 
 
-def mapped_rows(function: Callable[[Array], Array], table: Array, ids: Ids) -> Rows:
+@functools.partial(jax.jit, static_argnums=0)
+def scores_in_time(
+    model: Model, params: Params, head: int, relation: int, tail: int
+) -> Float[Array, "times"]:
+    """score(h, r, t, τ) for every τ."""
+    time = jnp.arange(model.sizes.times)
+    vectors = queries(model, params, jnp.full_like(time, head), jnp.full_like(time, relation), time)
+    return quaternion.inner(vectors, params["entity"][tail][None])
+
+
+def mapped_rows(
+    function: Callable[[Array], Array], table: Float[Array, "rows parts k"], ids: Ids
+) -> Rows:
     """`function(table[ids])`, applied to the table or to the batch, whichever is smaller."""
     return function(table)[ids] if len(table) < len(ids) else function(table[ids])

@@ -15,7 +15,7 @@ from quatkg.completion.known import Known, spans
 from quatkg.completion.model import Ids, Model, Params, queries
 from quatkg.completion.scoring import as_matrix
 from quatkg.devices import ONE, Devices
-from quatkg.errors import QuatkgError
+from quatkg.errors import Diverged
 
 _CHUNK_QUERIES = 1024
 _CHUNK_SCORES = 2**26
@@ -90,10 +90,10 @@ def metrics(ranks: Float[np.ndarray, "ranks"]) -> dict[str, float]:
     return {"mrr": float(np.mean(1 / ranks.astype(np.float64))), **hits}
 
 
-def require_finite(results: np.ndarray) -> None:
-    """Raises `QuatkgError` if ranks or probabilities came from a score that is not finite."""
+def require_finite(results: Float[np.ndarray, "..."]) -> None:
+    """Raises `Diverged` if ranks or probabilities came from a score that is not finite."""
     if not np.isfinite(results).all():
-        raise QuatkgError(
+        raise Diverged(
             "The model gives NaN or infinite scores. Train it with a lower train.learning_rate."
         )
 

@@ -86,8 +86,7 @@ def for_facts(
     rows = (facts, *known.spans(index, facts))
     ids, found, rest, score, rank = _in_blocks(_for_facts, model, (size,), arrays, scale, rows)
     ranking.require_finite(rank)
-    asked = Queries(facts[:, 0], facts[:, 1], facts[:, [3, 3]], np.zeros(len(facts)))
-    lists, right = Shortlists(asked, ids, found, rest), ids == facts[:, [2]]
+    lists, right = Shortlists(Queries.for_tails(facts), ids, found, rest), ids == facts[:, [2]]
     left_out = known.contains(index, candidate_facts(lists)).reshape(ids.shape) & ~right
     return lists, Truth(right, left_out, score, rank)
 
@@ -101,14 +100,18 @@ def candidate_facts(lists: Shortlists) -> Facts:
     return facts
 
 
-def log_total(scores: Float[np.ndarray, "queries candidates"], rest: np.ndarray) -> np.ndarray:
+def log_total(
+    scores: Float[np.ndarray, "queries candidates"], rest: Float[np.ndarray, "queries"]
+) -> Float[np.ndarray, "queries"]:
     """What to subtract from a query's scores to make them log-probabilities."""
     every = np.c_[scores, rest]
     most = every.max(axis=1)
     return most + np.log(np.exp(every - most[:, None]).sum(axis=1))
 
 
-def reranked(lists: Shortlists, truth: Truth, scores: np.ndarray) -> Float[np.ndarray, "queries"]:
+def reranked(
+    lists: Shortlists, truth: Truth, scores: Float[np.ndarray, "queries candidates"]
+) -> Float[np.ndarray, "queries"]:
     """The filtered ranks when the candidates get new scores, all above the cutoff."""
     rivals = ~truth.left_out & ~truth.right
     own = np.sum(scores * truth.right, axis=1, keepdims=True)

@@ -18,7 +18,9 @@ def most_queries(model: Model) -> int:
     return max(_MOST_SCORES // model.held, 1)
 
 
-def batch_entropy(model: Model, precision: str, entities: Array, rows: tuple[Array, ...]) -> Array:
+def batch_entropy(
+    model: Model, precision: str, entities: Float[Array, "held parts k"], rows: tuple[Array, ...]
+) -> Float[Array, ""]:
     """The summed cross-entropy of query vectors, which `rows` gives with answers and weights."""
     entropy = _entropy if len(rows[0]) <= most_queries(model) else _entropy_in_chunks
     return entropy(model, precision, entities, rows)

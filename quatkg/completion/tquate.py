@@ -4,9 +4,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from quatkg import quaternion
-from quatkg.completion.model import Ids, Model, Rows, mapped_rows
+from quatkg.completion.model import Ids, Model, Rows, mapped_rows, register
 
 
+@register("tquate")
 class TQuatE(Model):
     """Rotates each relation by the time, and adds a periodic term.
 
@@ -26,6 +27,7 @@ class TQuatE(Model):
     smooth_apart: bool = False
 
     def setup(self) -> None:
+        """Adds q_τ and p_τ."""
         super().setup()
         self.rotation = self.table("rotation", self.sizes.times, self.first_rotation())
         if self.periodic:
@@ -58,6 +60,7 @@ class TQuatE(Model):
         return self.roughness(self.rotation + self.phase)
 
 
+@register("tquate-scaled")
 class ScaledTQuatE(TQuatE):
     """Not the paper's score: u_τ is q_τ itself, so time also scales each relation, by |q_τ|².
 
@@ -65,7 +68,9 @@ class ScaledTQuatE(TQuatE):
     """
 
     def turn(self, time: Ids) -> Rows:
+        """q_τ."""
         return self.rotation[time]
 
     def first_rotation(self) -> float:
+        """1, so that no relation is scaled at the start."""
         return 1.0

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 
 class Queries(NamedTuple):
@@ -19,3 +20,8 @@ class Queries(NamedTuple):
     relation: np.ndarray
     times: np.ndarray
     blend: np.ndarray
+
+    @classmethod
+    def for_tails(cls, facts: Int[np.ndarray, "facts 4"]) -> "Queries":
+        """Asks for the tail of each fact, at its own time step."""
+        return cls(facts[:, 0], facts[:, 1], facts[:, [3, 3]], np.zeros(len(facts)))

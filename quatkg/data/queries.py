@@ -34,6 +34,13 @@ def encode_queries(
     return Queries(entity, relation + reciprocal, times[time_ids], blend[time_ids])
 
 
+def encode_triple(table: Table, entities: pd.Index, relations: pd.Index) -> list[int]:
+    """The ids of the first row's head, relation and tail."""
+    kinds = {"head": "entity", "relation": "relation", "tail": "entity"}
+    labels = {"entity": entities, "relation": relations}
+    return [int(_ids(table, table.cells[role], labels[k], k)[0]) for role, k in kinds.items()]
+
+
 def _ids(table: Table, column: pd.Series, labels: pd.Index, kind: str) -> np.ndarray:
     ids = labels.get_indexer(pd.Index(column, dtype=object))
     if (ids < 0).any():

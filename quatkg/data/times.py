@@ -56,10 +56,18 @@ class Timeline:
 
     def label(self, step: int) -> str:
         """The start of a step, as text."""
+        start = self._starts(self.bins[step])
+        return str(start) if isinstance(self.unit, str) else f"{start:.15g}"
+
+    def index(self) -> pd.Index:
+        """The start of every step, as dates or as numbers."""
+        return pd.Index(self._starts(self.bins), name="time")
+
+    def _starts(self, bins: int | Sequence[int]) -> np.ndarray:
         if not isinstance(self.unit, str):
-            return f"{self.bins[step] * self.unit:.15g}"
-        start = np.array(self.bins[step]).astype(f"datetime64[{DATE_UNITS[self.unit]}]")
-        return str(start - _MONDAY if self.unit == "week" else start)
+            return np.array(bins) * self.unit
+        starts = np.array(bins).astype(f"datetime64[{DATE_UNITS[self.unit]}]")
+        return starts - _MONDAY if self.unit == "week" else starts
 
     def locate(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The steps on either side of each time, and how far it lies towards the later one."""

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from quatkg.errors import QuatkgError
+from quatkg.errors import Diverged
 from quatkg.factorization import solver
 from quatkg.factorization.baselines import Step
 from quatkg.factorization.compression import Compression
@@ -121,7 +121,7 @@ def fit(
         seconds += [(time.perf_counter() - began) / count] * count
         losses += scanned.tolist()[:count]
         if not np.isfinite(losses[-1]):
-            raise QuatkgError(
+            raise Diverged(
                 f"The loss is no longer finite at sweep {len(losses)}. Lower model.momentum or"
                 " model.rank, or raise model.l2_weight."
             )
@@ -136,8 +136,12 @@ def fit(
 
 
 def compress(
-    values: np.ndarray, lengths: np.ndarray, allowed: bool
-) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    values: Float[np.ndarray, "features rows"], lengths: Int[np.ndarray, " items"], allowed: bool
+) -> tuple[
+    Float[np.ndarray, "features fewer"],
+    Int[np.ndarray, " items"],
+    Callable[[np.ndarray], np.ndarray],
+]:
     """The values and lengths to fit, and what turns their U into the panel's."""
     features = len(values)
     chosen = (lengths > features) & ~np.isnan(series_sums(values.sum(0), lengths))

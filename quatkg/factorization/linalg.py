@@ -15,7 +15,7 @@ def full_precision() -> Any:
     return jax.default_matmul_precision("highest")
 
 
-def after(earlier: Array, value: Array) -> Array:
+def after(earlier: Float[Array, "..."], value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """`value`, made to wait for `earlier`.
 
     On a CPU a batch of decompositions blocks one thread of XLA's pool until the others have done
@@ -57,11 +57,11 @@ def sylvester(
 
 def conjugate_gradients(
     product: Callable[[Array], Array],
-    target: Array,
-    start: Array,
-    diagonal: Array,
+    target: Float[Array, "*shape"],
+    start: Float[Array, "*shape"],
+    diagonal: Float[Array, "#*shape"],
     steps: int | Array,
-) -> Array:
+) -> Float[Array, "*shape"]:
     """X with product(X) ≈ target, for a positive-definite linear map with that diagonal."""
     return jax.scipy.sparse.linalg.cg(
         product, target, start, tol=1e-7, atol=1e-12, maxiter=steps, M=lambda x: x / diagonal

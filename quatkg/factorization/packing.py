@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
 _GROUP_CELLS = 450_000  # Cells taken at a time, so that a group's passes stay in the cache.
 _LONGEST_BLOCK = 2048
@@ -43,7 +43,11 @@ class Layout:
 
     @classmethod
     def of(
-        cls, lengths: np.ndarray, features: int, length: int | None = None, bucketed: bool = False
+        cls,
+        lengths: Int[np.ndarray, " items"],
+        features: int,
+        length: int | None = None,
+        bucketed: bool = False,
     ) -> "Layout":
         """The cheapest layout for items of these lengths, or the one with blocks of `length`.
 
@@ -115,12 +119,14 @@ def series_counts(
     return np.diff(rows.searchsorted(np.r_[0, np.cumsum(lengths)]))
 
 
-def series_sums(column: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def series_sums(
+    column: Shaped[np.ndarray, " rows"], lengths: Int[np.ndarray, " items"]
+) -> Float[np.ndarray, " items"]:
     """The sum over each item's rows."""
     return np.add.reduceat(column, np.cumsum(lengths) - lengths, dtype=np.float64)
 
 
-def positions(lengths: np.ndarray) -> Int[np.ndarray, " rows"]:
+def positions(lengths: Int[np.ndarray, " items"]) -> Int[np.ndarray, " rows"]:
     """Each row's number within its item."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 

@@ -45,7 +45,7 @@ class Shares:
         self._link_blocks = Ranges(self._links.item.searchsorted(bounds) if links else bounds)
 
     def blocks(
-        self, values: Float[np.ndarray, "features rows"], saved: np.ndarray, k: int
+        self, values: Float[np.ndarray, "features rows"], saved: Int[np.ndarray, " items"], k: int
     ) -> Blocks:
         """Device k's series, each of which stands for `saved` more rows than it has."""
         data = self.layouts[k].blocks(self._columns(values, k))
@@ -76,7 +76,9 @@ class Shares:
 
         return {name: jax.tree.map(lambda a, n=name: part(n, a), whole[name]) for name in whole}
 
-    def joined(self, name: str, parts: Sequence[np.ndarray]) -> np.ndarray:
+    def joined(
+        self, name: str, parts: Sequence[Float[np.ndarray, "..."]]
+    ) -> Float[np.ndarray, "..."]:
         """The factor of that name, from every device's part."""
         if name == "u":
             pairs = zip(self.layouts, parts, strict=True)

@@ -223,7 +223,9 @@ def judge(
     )
 
 
-def push(new: Array, old: Array, beta: Array) -> Array:
+def push(
+    new: Float[Array, "*shape"], old: Float[Array, "*shape"], beta: Float[Array, ""]
+) -> Float[Array, "*shape"]:
     """Momentum: a factor's update, carried on by a share `beta` of the way that it has come."""
     return new + beta * (new - old)
 

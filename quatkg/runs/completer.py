@@ -12,17 +12,17 @@ from quatkg.completion import calibration, known, ranking, shards
 from quatkg.completion.blocks import take
 from quatkg.completion.evidence import nearby
 from quatkg.completion.evidence.reranker import Explanations
-from quatkg.completion.model import Model, Params
+from quatkg.completion.model import Model, Params, scores_in_time
 from quatkg.completion.pipeline import Verdicts
 from quatkg.completion.shortlists import Embedding
 from quatkg.data.asked import Queries
-from quatkg.data.columns import ROLES, read_quadruples
+from quatkg.data.columns import ROLES, read_quadruples, read_triples
 from quatkg.data.facts import Graph
-from quatkg.data.queries import encode_queries
+from quatkg.data.queries import encode_queries, encode_triple
 from quatkg.data.tables import Source
 from quatkg.devices import ONE
 from quatkg.errors import QuatkgError
-from quatkg.runs import reranking
+from quatkg.runs import embeddings, reranking
 from quatkg.runs.config import CANDIDATES
 
 _ANSWER_BYTES = 200
@@ -84,9 +84,32 @@ class Completer:
         Evidence comes from train. `test` is filtered by all splits. `valid` is filtered by train
         and valid alone, and with a re-ranker covers only facts held back from it.
         """
-        if split not in ("valid", "test"):
-            raise QuatkgError(f"The split must be valid or test, not {split!r}.")
         return ranking.metrics(self._judge(split)[0].rank)
+
+    def ranks(self, split: str = "test") -> pd.DataFrame:
+        """The ranks behind `evaluate`: two rows for each fact, its tail's and then its head's.
+
+        Returns:
+            The fact's columns, which end was `asked` for, its `rank`, and its `embedding_rank`.
+        """
+        final, alone = self._judge(split)
+        head, relation, tail, step = self._judged_facts(split).repeat(2, axis=0).T
+        entities, relations = self._labels
+        facts = entities[head], relations[relation], entities[tail], self._times[step]
+        asked = np.tile(["tail", "head"], len(head) // 2)
+        columns = {"asked": asked, "rank": final.rank, "embedding_rank": alone.rank}
+        return pd.DataFrame(dict(zip(ROLES, facts, strict=True)) | columns)
+
+    def embeddings(self) -> dict[str, pd.DataFrame]:
+        """Each of the model's tables, with labelled rows and a column for each real number."""
+        return embeddings.labelled(self.model, self.params, self.graph)
+
+    def strength(self, head: object, relation: object, tail: object) -> pd.Series:
+        """The embedding model's score for one fact at every time step."""
+        table = read_triples(pd.DataFrame({"head": [head], "relation": [relation], "tail": [tail]}))
+        table = dataclasses.replace(table, name="The fact", numbered=False)
+        scores = scores_in_time(self.model, self.params, *encode_triple(table, *self._labels))
+        return pd.Series(np.asarray(scores), self._times, name="score")
 
     def reranked(self, candidates: int = 64, seed: int = 0) -> "Completer":
         """The same embedding model with a new calibration and re-ranker. Nothing is written."""
@@ -142,9 +165,7 @@ class Completer:
         count = top * len(asked.entity)
         memory.require(_ANSWER_BYTES * count, f"Listing {count:,} answers", "Lower top")
         parts = (take(asked, slice(i, i + most)) for i in range(0, len(asked.entity), most))
-        answers = pd.concat(
-            [self._answer(part, top, evidence) for part in parts], ignore_index=True
-        )
+        answers = pd.concat([self.answer(part, top, evidence) for part in parts], ignore_index=True)
         row, rank = np.divmod(np.arange(len(answers)), top)
         answers.insert(
             0, "query", table.cells.index[row] if isinstance(queries, pd.DataFrame) else row
@@ -152,7 +173,8 @@ class Completer:
         answers.insert(1, "rank", rank + 1)
         return answers
 
-    def _answer(self, asked: Queries, top: int, evidence: str) -> pd.DataFrame:
+    def answer(self, asked: Queries, top: int, evidence: str) -> pd.DataFrame:
+        """`predict` for queries that are already ids: `top` rows for each, in order."""
         found = self.stages.pipeline.answer(self.embedding, asked, top, self._index(evidence))
         answers, row = found.ids.ravel(), np.arange(found.ids.size) // top
         before, after = asked.times[row].T
@@ -175,19 +197,35 @@ class Completer:
         return ["; ".join(cell) for cell in cells]
 
     def _judge(self, split: str) -> tuple[Verdicts, Verdicts]:
-        facts, sizes = self.graph.splits[split], self.model.sizes
-        if split == "valid":
-            facts = self.stages.held_back if len(self.stages.held_back) else facts
-            index = known.index_facts(self.graph.facts("train", "valid"), sizes)
-        else:
-            index = self._known
-        return self.stages.pipeline.judge(self.embedding, facts, index, self._index("train"))
+        if split not in ("valid", "test"):
+            raise QuatkgError(f"The split must be valid or test, not {split!r}.")
+        if split not in self._verdicts:
+            if split == "valid":
+                index = known.index_facts(self.graph.facts("train", "valid"), self.model.sizes)
+            else:
+                index = self._known
+            self._verdicts[split] = self.stages.pipeline.judge(
+                self.embedding, self._judged_facts(split), index, self._index("train")
+            )
+        return self._verdicts[split]
+
+    def _judged_facts(self, split: str) -> np.ndarray:
+        held_back = self.stages.held_back
+        return held_back if split == "valid" and len(held_back) else self.graph.splits[split]
 
     def _index(self, evidence: str) -> nearby.Index | None:
         """The facts that serve as evidence, if there is a re-ranker to read them."""
         if self.stages.pipeline.reranker is not None and evidence not in self._indexes:
             self._indexes[evidence] = reranking.index_evidence(self.graph, *_EVIDENCE[evidence])
         return self._indexes.get(evidence)
+
+    @functools.cached_property
+    def _verdicts(self) -> dict[str, tuple[Verdicts, Verdicts]]:
+        return {}  # Not a field, since `reranked` must not pass it on.
+
+    @functools.cached_property
+    def _times(self) -> pd.Index:
+        return self.graph.timeline.index()
 
     @functools.cached_property
     def _known(self) -> known.Known:

@@ -1,5 +1,6 @@
 """Loading and checking configs, and the fields for completion."""
 
+import copy
 import inspect
 import math
 import os
@@ -95,7 +96,13 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         problem = " ".join(f"{type(error).__name__}: {error}".split())
         raise QuatkgError(f"{path}{''.join(lines[-1:])}: {problem}") from error
-    for field, value in (overrides or {}).items():
+    return overridden(config, overrides or {})
+
+
+def overridden(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
+    """A locked copy of a config, with new values by dotted field name."""
+    config = copy.deepcopy(config)
+    for field, value in values.items():
         require_field(config, field)
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         value = value.item() if hasattr(value, "item") else value  # A NumPy number.
@@ -132,7 +139,7 @@ def check_config(config: ConfigDict) -> None:
     check = Checker(config, default_config())
     require, choice, at_least = check.require, check.choice, check.at_least
     choice("data.name", ["", "synthetic", "icews14", "icews05-15", "gdelt"])
-    choice("model.name", MODELS)
+    choice("model.name", sorted(MODELS))
     choice("train.precision", ["auto", *PRECISIONS])
     at_least(0, "model.embedding_weight", "model.time_weight", "model.rotation_init")
     at_least(0, "model.duality_weight", "train.patience", "train.checkpoint_seconds")

@@ -10,7 +10,7 @@ import numpy as np
 
 from quatkg.completion import examples, shards, training
 from quatkg.completion.model import Model
-from quatkg.errors import QuatkgError
+from quatkg.errors import Diverged
 
 # A scan should last a few seconds: long enough to reuse its buffers, short enough to show progress.
 _FLOPS_PER_SCAN = {"cpu": 3e12, "accelerator": 3e14}
@@ -53,7 +53,7 @@ class EpochRunner:
     ) -> tuple[training.TrainState, float, float]:
         """Consumes `state`. Returns the next one, the steps' mean loss and the seconds taken.
 
-        `advance` is told each number of steps done. Raises `QuatkgError` if a loss is not finite.
+        `advance` is told each number of steps done. Raises `Diverged` if a loss is not finite.
         """
         start, total = time.perf_counter(), 0.0
         data = self._put(self._examples_of(epoch))
@@ -80,9 +80,9 @@ def _scan(
     return shards.agreed(model, state), model.devices.max(losses)
 
 
-def diverged(epoch: int) -> QuatkgError:
+def diverged(epoch: int) -> Diverged:
     """The error for a loss or parameters that are no longer finite."""
-    return QuatkgError(
+    return Diverged(
         f"Training stopped in epoch {epoch}: the loss turned NaN or infinite. Any checkpoint from"
         " before is kept.\nTry a lower train.learning_rate, or lower penalty weights."
     )

@@ -23,6 +23,7 @@ from quatkg.factorization.baselines import METHODS
 from quatkg.factorization.smoother import MOST_FEATURES
 from quatkg.runs import fit_files, hosts
 from quatkg.runs.factorized import Factorization, read_panel
+from quatkg.runs.held_out import Tally
 from quatkg.runs.imputing import fit_panel
 from quatkg.runs.replay import replay
 from quatkg.runs.table_config import check_table_config
@@ -121,19 +122,26 @@ def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Fact
             " Blanks are filled from the factors and interpolation."
         )
 
-    replayed = replay(config, panel, triples) if config.replay.history else None
-    final, fit, scores = fit_panel(config, panel, linked, 0 if replayed else config.data.holdout)
-    lines = enumerate(zip(fit.losses, fit.seconds, strict=True) if fit else (), 1)
-    history = [{"step": i, "loss": loss, "seconds": seconds} for i, (loss, seconds) in lines]
-    metrics: dict[str, Any] = {**scores}
-    if fit:
-        metrics |= {"rank": rank, "sweeps": len(history), "converged": fit.converged}
-    if final.learnt and config.smoother.enabled:
-        metrics["smoother_trust"] = final.learnt.trust
-    metrics, history = replayed or (metrics, history)
-    metrics |= {"devices": Devices.visible().count if fit else 1, "data": counts}
+    metrics: dict[str, Any]
+    tally: Tally | None
+    if config.replay.history:
+        tally, history = replay(config, panel, triples)
+        final, fit, _ = fit_panel(config, panel, linked, 0)
+        seconds = pd.DataFrame(history).filter(like="seconds").median()
+        metrics = {"updates": len(history), "median": seconds.to_dict()}
+    else:
+        final, fit, tally = fit_panel(config, panel, linked, config.data.holdout)
+        lines = enumerate(zip(fit.losses, fit.seconds, strict=True) if fit else (), 1)
+        history = [{"step": i, "loss": loss, "seconds": seconds} for i, (loss, seconds) in lines]
+        metrics = {"rank": rank, "sweeps": len(history), "converged": fit.converged} if fit else {}
+        if final.learnt and config.smoother.enabled:
+            metrics["smoother_trust"] = final.learnt.trust
+    scores, held_out = (tally.metrics(), tally.record()) if tally else ({}, {})
+    metrics = scores | metrics | {"devices": Devices.visible().count if fit else 1, "data": counts}
     filled = panel.filled(final.completed)
-    return Factorization(config, filled, blank, triples, linked, final.learnt, metrics, history)
+    return Factorization(
+        config, filled, blank, triples, linked, final.learnt, metrics, history, held_out
+    )
 
 
 def _load(

@@ -35,6 +35,8 @@ class Factorization:
         learnt: The solver's and the smoother's arrays. None for interpolation.
         metrics: The contents of metrics.json.
         history: The `step`, `loss` and `seconds` of each sweep, or of each update in a replay.
+        held_out: What `errors` reads, and the fills of a few hidden cells.
+        updates: The `step`, `rows`, `loss` and `seconds` of each update to the saved fit.
     """
 
     config: ConfigDict
@@ -45,10 +47,23 @@ class Factorization:
     learnt: Learnt | None
     metrics: dict[str, Any]
     history: list[dict[str, Any]]
+    held_out: dict[str, Any] = dataclasses.field(default_factory=dict)
+    updates: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def impute(self) -> Any:
         """The table or the arrays as they came, with every blank of a feature filled."""
         return self.panel.as_given()
+
+    def errors(self) -> pd.DataFrame:
+        """For each feature, its number of test `cells` and its RMSE under each `test` metric."""
+        if not (sums := self.held_out.get("sums")):
+            raise QuatkgError("This fit kept no test errors. Fit again with data.holdout above 0.")
+        index = pd.Index(self.panel.features, name="feature")
+        table = {
+            name: (pd.Series(squares, index) / cells) ** 0.5
+            for name, (squares, cells) in sums.items()
+        }
+        return pd.DataFrame({"cells": np.array(sums["test"][1], int)} | table)
 
     def factors(self) -> dict[str, pd.DataFrame]:
         """The factors, with a column for each component and the strongest first.
@@ -71,6 +86,12 @@ class Factorization:
         columns = pd.RangeIndex(1, factors.s.shape[1] + 1, name="component")
         return {name: pd.DataFrame(*part, columns, copy=True) for name, part in parts.items()}
 
+    def strengths(self) -> pd.DataFrame:
+        """The root mean square of each component in each item's z-scored series."""
+        learnt, items = self._learnt(), pd.Index(self.panel.items, name="item")
+        found = components.strengths(learnt.factors, self.panel.lengths)[:, learnt.ranking]
+        return pd.DataFrame(found, items, pd.RangeIndex(1, found.shape[1] + 1, name="component"))
+
     def similar(self, item: object, top: int = 10) -> pd.DataFrame:
         """The other items whose components are nearest in strength to this one's."""
         items = self.panel.items
@@ -79,7 +100,7 @@ class Factorization:
             raise QuatkgError(f"There is no item {item!r}. The nearest are {nearest}.")
         if top < 1:
             raise QuatkgError(f"top must be 1 or more, not {top}.")
-        strengths, own = components.strengths(self._learnt().factors, self.panel.lengths), str(item)
+        strengths, own = self.strengths().to_numpy(), str(item)
         distance = np.linalg.norm(strengths - strengths[items.index(own)], axis=1)
         table = pd.DataFrame({"item": items, "distance": distance}).drop(items.index(own))
         return table.sort_values("distance", kind="stable", ignore_index=True)[:top]

@@ -1,4 +1,4 @@
-"""A factorization's files: the fit, and a folder for each update. docs/runs.md lists them."""
+"""A factorization's files: the fit, and a folder for each update. docs/workdirs.md lists them."""
 
 import contextlib
 import dataclasses
@@ -29,6 +29,7 @@ from quatkg.runs.workdir import Workdir
 
 _ROWS = ("lengths", "times", "order", "place")
 _FACTORS = ("q", "s", "v", "h", "m", "r", "noise")
+_OUTCOME = ("metrics", "history", "held_out")
 _STATE_FILES = ("state.npz", "state.json")
 
 
@@ -38,7 +39,7 @@ def save(folder: Workdir, run: Factorization) -> None:
     step = str(run.config.train.iterations)
     with _whole(folder.checkpoints / step) as path:
         _write_rows(path, run.panel, run.blank, run.learnt)
-        files.write_json(path / "fit.json", {"metrics": run.metrics, "history": run.history})
+        files.write_json(path / "fit.json", {name: getattr(run, name) for name in _OUTCOME})
         if run.triples is not None:
             write_table(run.triples, path / "graph.parquet")
         if run.learnt:
@@ -49,13 +50,20 @@ def save(folder: Workdir, run: Factorization) -> None:
 
 
 def save_update(
-    folder: Workdir, key: str, stream: Stream, rows: Panel, blank: np.ndarray, new_graph: bool
+    folder: Workdir,
+    key: str,
+    stream: Stream,
+    rows: Panel,
+    blank: np.ndarray,
+    new_graph: bool,
+    line: dict[str, float],
 ) -> None:
-    """Saves an update's rows and the new state, all or nothing, and drops the state before."""
+    """Saves an update's rows, state and `line` of figures, all or nothing. The old state goes."""
     earlier = folder.updates()
     with _whole(folder.path / "updates" / f"{len(earlier) + 1:06}-{key}") as path:
         _write_rows(path, rows, blank, stream.learnt)
         _write_state(path, stream.items, stream.latest, stream.links, stream.learnt)
+        files.write_json(path / "update.json", {"step": len(earlier) + 1, **line})
         if new_graph and (triples := stream.triples()) is not None:
             write_table(triples, path / "graph.parquet")
     for path in earlier[-2:]:
@@ -81,6 +89,8 @@ def load(folder: Workdir) -> Factorization:
     if learnt and u is not None:
         learnt = learnt._replace(factors=learnt.factors._replace(u=u))
     outcome = files.read_json(parts[0] / "fit.json")
+    lines = (part / "update.json" for part in parts)
+    outcome["updates"] = [files.read_json(line) for line in lines if line.exists()]
     return Factorization(config, panel, blank, _read_graph(parts), links, learnt, **outcome)
 
 

@@ -15,6 +15,7 @@ from quatkg.factorization.baselines import METHODS
 from quatkg.factorization.coupling import Links, pack_links
 from quatkg.factorization.holdout import Holdout
 from quatkg.factorization.streaming import Learnt
+from quatkg.runs.held_out import Tally
 from quatkg.runs.table_config import solver_settings
 from quatkg.threads import thread_map
 
@@ -91,11 +92,15 @@ class Imputation:
         values[blank] = found if fill else np.maximum(found, self._floors[j])
         return values
 
-    def score(self) -> dict[str, dict[str, float]]:
-        """The error on the hidden cells, in standard deviations of each whole series."""
+    def score(self, seed: int = 0) -> Tally:
+        """The errors on the hidden cells, in standard deviations of each whole series."""
+        tally = Tally(self._panel, [hidden["test"] for hidden in self._hidden], seed)
         sums = thread_map(self._squared_errors, range(len(self._blanks)))
-        totals = {name: np.sum([feature[name] for feature in sums], axis=0) for name in sums[0]}
-        return {name: rmse(*total) for name, total in sorted(totals.items()) if total[1]}
+        for name in sums[0]:
+            tally.add(name, np.transpose([feature[name] for feature in sums]))
+        for j, rows in tally.shown.items():
+            tally.keep(j, rows, self.completed(j, rows), self.completed(j, rows, "_interpolation"))
+        return tally
 
     def _standardize(
         self, values: np.ndarray, holdout: Holdout | None, j: int
@@ -136,14 +141,9 @@ class Imputation:
         return sums
 
 
-def rmse(squares: float, cells: float) -> dict[str, float]:
-    """A figure as metrics.json holds it."""
-    return {"rmse": float(np.sqrt(squares / cells)), "cells": int(cells)}
-
-
 def fit_panel(
     config: ConfigDict, panel: Panel, links: ItemLinks | None, share: float
-) -> tuple[Imputation, fitting.Fit | None, dict[str, dict[str, float]]]:
+) -> tuple[Imputation, fitting.Fit | None, Tally | None]:
     """Fits with a `share` of the cells hidden, and then continues on all of them.
 
     Returns:
@@ -152,12 +152,12 @@ def fit_panel(
     """
     packed, data = packed_links(config, links, len(panel.items)), config.data
     smoothing = config.smoother.enabled and config.model.name in METHODS
-    fit, start, scores = None, None, {}
+    fit, start, scores = None, None, None
     blanks = (np.isnan(panel.column(j)).any() for j in range(len(panel.features)))
     if share or (smoothing and any(blanks)):
         holdout = Holdout(share, data.holdout_pattern, data.holdout_run, config.seed)
         first = Imputation(config, panel, packed, holdout)
-        fit, start, scores = first.fit, first.learnt, first.score()
+        fit, start, scores = first.fit, first.learnt, first.score(config.seed)
         del first
     final = Imputation(config, panel, packed, start=start)
     return final, fit or final.fit, scores

@@ -1,6 +1,5 @@
 """The paper's online experiment: a table's early rows are fitted, and the rest arrive in blocks."""
 
-import collections
 import time
 from typing import Any
 
@@ -17,7 +16,8 @@ from quatkg.factorization import scaling
 from quatkg.factorization.baselines import METHODS
 from quatkg.factorization.holdout import Holdout
 from quatkg.factorization.interpolation import interpolate
-from quatkg.runs.imputing import Imputation, fit_panel, rmse
+from quatkg.runs.held_out import Tally, rmse
+from quatkg.runs.imputing import Imputation, fit_panel
 from quatkg.runs.stream import Stream
 from quatkg.runs.table_config import as_published
 
@@ -26,8 +26,8 @@ _DASH_DECAY = 0.7
 
 def replay(
     config: ConfigDict, panel: Panel, triples: pd.DataFrame | None
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The error on the hidden cells of arriving rows, overall and for each update.
+) -> tuple[Tally, list[dict[str, Any]]]:
+    """The errors on the hidden cells of arriving rows, and a line of history for each update.
 
     An error's unit is the standard deviation of its series up to the end of its block.
     """
@@ -44,7 +44,9 @@ def replay(
     refit_at = np.linspace(0, block.max(), config.replay.refits + 1)[1:].round()
 
     item = np.repeat(np.arange(len(panel.items)), panel.lengths)
-    totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+    tally = Tally(
+        panel, [np.flatnonzero(test & (block > 0)) for test in hidden["test"]], config.seed
+    )
     scale = scaling.Scale(*np.zeros((4, len(panel.features), len(panel.items))))
     visible, lines = scale, []
     for step in tqdm.trange(block.max() + 1, unit="update", delay=1):
@@ -74,14 +76,15 @@ def replay(
         for split, cells in hidden.items():
             scored = cells[:, rows] & ~np.isnan(unit[:, item[rows]])
             for name, fill in fills.items() if scored.any() else ():
-                errors = (fill - truth)[scored] / unit[:, item[rows]][scored]
-                totals[split + name] += errors @ errors, len(errors)
-                record[split + name] = rmse(errors @ errors, len(errors))["rmse"]
+                errors = np.where(scored, (fill - truth) / unit[:, item[rows]], 0)
+                sums = np.stack([np.square(errors).sum(axis=1), scored.sum(axis=1)])
+                tally.add(split + name, sums)
+                record[split + name] = rmse(sums)["rmse"]
+        for j, shown in tally.shown.items():
+            places = np.flatnonzero(np.isin(rows, shown))
+            tally.keep(j, rows[places], fills[""][j, places], fills["_interpolation"][j, places])
         lines.append(record)
-
-    metrics: dict[str, Any] = {name: rmse(*total) for name, total in sorted(totals.items())}
-    seconds = pd.DataFrame(lines).filter(like="seconds").median()
-    return metrics | {"updates": len(lines), "median": seconds.to_dict()}, lines
+    return tally, lines
 
 
 def _blocks(config: ConfigDict, panel: Panel) -> np.ndarray:

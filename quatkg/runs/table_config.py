@@ -1,6 +1,7 @@
 """The config's fields for factorization, their defaults and their checks."""
 
 import dataclasses
+import math
 
 from ml_collections import ConfigDict
 
@@ -62,8 +63,8 @@ def check_table_config(config: ConfigDict) -> None:
     check.require("data.holdout", lambda value: 0 <= value < 1, "0 or more, and under 1")
     check.at_least(1, "stream.sweeps", "replay.block")
     check.at_least(0, "replay.refits")
-    for field in ("stream.forgetting", "stream.decay"):
-        check.require(field, lambda value: 0 < value <= 1, "above 0, and 1 at most")
+    check.require("stream.forgetting", lambda value: 0 < value < math.inf, "above 0")
+    check.require("stream.decay", lambda value: 0 < value <= 1, "above 0, and 1 at most")
     check.require("replay.history", lambda value: 0 <= value < 1, "0 or more, and under 1")
     if config.replay.history:
         check.require("data.holdout", lambda value: value > 0, "above 0 for a replay")

@@ -6,8 +6,30 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from quatkg.errors import QuatkgError
-from quatkg.runs.config import load_config
+from quatkg.runs.config import check_config, load_config
 from quatkg.runs.workdir import Workdir
+
+
+def as_config(config: ConfigDict | str | os.PathLike[str]) -> ConfigDict:
+    """The config itself, or the one that a name or a path stands for."""
+    config = load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config
+    if not isinstance(config, ConfigDict):
+        raise QuatkgError("config must be a config's name, or what quatkg.load_config returns.")
+    return config
+
+
+def factorizes(config: ConfigDict) -> bool:
+    """Whether a config is for series, and not for facts."""
+    return "smoother" in config
+
+
+def check(config: ConfigDict) -> None:
+    """Raises `QuatkgError` for the first field whose value cannot be used."""
+    if factorizes(config):
+        from quatkg.runs.table_config import check_table_config
+
+        return check_table_config(config)
+    return check_config(config)
 
 
 def train(
@@ -16,6 +38,7 @@ def train(
     *,
     graph: Any = None,
     workdir: str | os.PathLike[str] | None = None,
+    tensorboard: bool = False,
 ) -> Any:
     """Trains a completion model, or factorizes series, as the config says.
 
@@ -25,15 +48,16 @@ def train(
             reads. For factorization, a long table as a path or DataFrame, or a list of arrays.
         graph: For factorization, in place of `data.graph`: triples, as a path, DataFrame or list.
         workdir: Where to save the run, and to resume it from. Without one, nothing is written.
+        tensorboard: Whether to log the history in the workdir's `tensorboard` folder as well.
 
     Returns:
         A `Completer` or a `Factorization`.
     """
-    config = load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config
-    if not isinstance(config, ConfigDict):
-        raise QuatkgError("config must be a config's name, or what quatkg.load_config returns.")
-    folder = None if workdir is None else Workdir(workdir)
-    if "smoother" in config:
+    config = as_config(config)
+    if tensorboard and workdir is None:
+        raise QuatkgError("TensorBoard logs are kept in the workdir. Give one.")
+    folder = None if workdir is None else Workdir(workdir, tensorboard)
+    if factorizes(config):
         from quatkg.runs import factorization
 
         return factorization.train(config, data, graph, folder)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import time
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,11 @@ def update(folder: Workdir, rows: PanelSource, graph: Source | None) -> Any:
         if done:
             _log.info("These rows were added before. Nothing has changed.")
             return panel.filled(fit_files.read_rows(done[0])[0].column).as_given()
-        known, values = len(stream.items), stream.add(panel, more).values
+        known, began = len(stream.items), time.perf_counter()
+        values, _, loss = stream.add(panel, more)
         filled = panel.filled(lambda j, rows: values[j, rows])
-        fit_files.save_update(folder, key, stream, filled, panel.blank(), more is not None)
+        line = {"rows": len(panel.order), "loss": loss, "seconds": time.perf_counter() - began}
+        fit_files.save_update(folder, key, stream, filled, panel.blank(), more is not None, line)
     counts = len(panel.order), len(panel.items), len(stream.items) - known
     _log.info("Added: rows %d, items %d, of which new %d.", *counts)
     if more is not None:

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from quatkg import files
 from quatkg.errors import QuatkgError
-from quatkg.runs import hosts
+from quatkg.runs import board, hosts
 from quatkg.runs.checks import flatten
 from quatkg.runs.migrations import FORMAT, upgraded
 
@@ -36,18 +36,25 @@ def require_one_run(config: ConfigDict, fingerprint: Callable[[], str]) -> None:
 
 
 class Workdir:
-    """The files that docs/runs.md describes."""
+    """The files that docs/workdirs.md describes. `tensorboard` adds logs of the history."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], tensorboard: bool = False) -> None:
+        if tensorboard:
+            board.require_writer()
+        self._tensorboard = tensorboard
         self.path = pathlib.Path(path).expanduser()
         self.checkpoints = self.path / "checkpoints"
 
-    def owns(self, path: pathlib.Path) -> bool:
-        """Whether a path is one of the run's own files."""
-        return any(
-            path.resolve().is_relative_to(self.path.resolve() / name)
-            for name in _OWN + _OWN_FOLDERS
-        )
+    def output(self, name: str | os.PathLike[str], *inputs: str | None) -> pathlib.Path:
+        """The path of an output, unless it is one of the run's own files or of the inputs."""
+        path = pathlib.Path(name).expanduser()
+        taken = [self.path / own for own in _OWN + _OWN_FOLDERS]
+        taken += [pathlib.Path(given).expanduser() for given in inputs if given]
+        if any(path.resolve().is_relative_to(other.resolve()) for other in taken):
+            raise QuatkgError(
+                f"The output {name} would overwrite the input or the run. Choose another."
+            )
+        return path
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -161,6 +168,8 @@ class Workdir:
         """Replaces history.jsonl."""
         lines = "".join(json.dumps(line) + "\n" for line in history)
         files.write_text(self.path / "history.jsonl", lines)
+        if self._tensorboard:
+            board.write(self.path / "tensorboard", history)
 
     def _require_same(self, old: dict[str, Any], new: dict[str, Any]) -> None:
         was, now = flatten(old["config"]), flatten(new["config"])

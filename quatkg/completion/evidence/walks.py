@@ -13,7 +13,10 @@ _MOST_CELLS = 2**20
 
 
 def count_walks(
-    first: np.ndarray, second: np.ndarray, weight: np.ndarray, degree: np.ndarray
+    first: Int[np.ndarray, "links"],
+    second: Int[np.ndarray, "links"],
+    weight: Float[np.ndarray, "links"],
+    degree: Float[np.ndarray, "entities"],
 ) -> tuple[Int[np.ndarray, "entities 2 slots"], Float[np.ndarray, "entities 2 slots"]]:
     """The likeliest ends of each entity's walks of one step and of two, and their chances.
 

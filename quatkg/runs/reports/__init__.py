@@ -1,0 +1,1 @@
+"""Pages and plots that show a run or a sweep."""

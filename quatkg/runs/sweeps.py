@@ -1,0 +1,104 @@
+"""Runs a grid, and sums up each setting over its seeds."""
+
+import logging
+import os
+import pathlib
+from typing import Any
+
+import pandas as pd
+from ml_collections import ConfigDict
+
+from quatkg import files
+from quatkg.data.writing import write_table
+from quatkg.errors import Diverged, QuatkgError
+from quatkg.runs import grids, hosts, tasks
+from quatkg.runs.reports import sweep as plots
+
+_log = logging.getLogger(__name__)
+
+
+def sweep(
+    config: ConfigDict | str | os.PathLike[str],
+    grid: grids.Grid,
+    data: Any = None,
+    *,
+    graph: Any = None,
+    workdir: str | os.PathLike[str] | None = None,
+    tensorboard: bool = False,
+) -> pd.DataFrame:
+    """Trains once for each combination of a grid's values.
+
+    Args:
+        config: What the grid leaves as it is.
+        grid: Lists of values by dotted field name, or text such as `model.dim=200,400 seed=0,1`.
+        data: As for `train`.
+        graph: As for `train`.
+        workdir: Gets a folder for each run, from which a repeated sweep resumes, and the results.
+        tensorboard: As for `train`.
+
+    Returns:
+        A row for each setting: the mean and standard deviation over its seeds of the MRR or RMSE
+        on valid and test, and whether it is the `best` on valid.
+    """
+    if hosts.several():
+        raise QuatkgError("A sweep runs on one host. Run it without jax.distributed.")
+    config = tasks.as_config(config)
+    points = grids.points(config, grid)
+    for point in points:
+        _check(point, data, graph)
+    metric, alone = ("rmse", "factors") if tasks.factorizes(config) else ("mrr", "embedding")
+    parts = [split + suffix for split in ("valid", "test") for suffix in ("", f"_{alone}")]
+    folder = None if workdir is None else pathlib.Path(workdir).expanduser()
+
+    def measure(point: grids.Point) -> dict[str, float]:
+        try:
+            own = folder / point.name if folder else None
+            run = tasks.train(point.config, data, graph=graph, workdir=own, tensorboard=tensorboard)
+        except Diverged as error:
+            _log.warning("%s has no score. %s", point.name, error)
+            return {}
+        scores = {part: run.metrics[part][metric] for part in parts if part in run.metrics}
+        seconds = sum(line["seconds"] for line in run.history)
+        return scores | {"steps": len(run.history), "seconds": seconds}
+
+    rows = []
+    for number, point in enumerate(points, 1):
+        _log.info("Run %d of %d: %s", number, len(points), point.name)
+        rows.append(point.values | measure(point) | {"folder": point.name})
+    runs, fields = pd.DataFrame(rows), [field for field in points[0].values if field != "seed"]
+    table = _summary(runs, fields, parts, higher_is_better=metric == "mrr")
+    if folder:
+        write_table(runs, folder / "sweep_runs.csv")
+        write_table(table, folder / "sweep.csv")
+        with files.replacing(folder / "sweep.png") as file:
+            file.write(plots.plot(table, fields, metric))
+    return table
+
+
+def _check(point: grids.Point, data: Any, graph: Any) -> None:
+    tasks.check(point.config)
+    if tasks.factorizes(point.config) and not point.config.data.holdout:
+        raise QuatkgError("A sweep compares errors on hidden cells. Set data.holdout above 0.")
+    reading = {"data.name", "data.path"} if data is not None else set()
+    for field in (reading | ({"data.graph"} if graph is not None else set())) & set(point.values):
+        raise QuatkgError(
+            f"The grid varies {field}, which the data that you gave takes the place of."
+        )
+
+
+def _summary(
+    runs: pd.DataFrame, fields: list[str], parts: list[str], higher_is_better: bool
+) -> pd.DataFrame:
+    """A setting of which any seed has no score has no mean, and so cannot be the best."""
+    if "valid" not in runs:
+        raise QuatkgError("No run of the sweep has a validation score, so none can be chosen.")
+    groups = runs.groupby(fields or (lambda _: 0), sort=False)
+    table = groups.size().to_frame("runs")
+    for part in runs.columns.intersection(parts):
+        whole = groups[part].count() == table["runs"]
+        table[f"{part}_mean"] = groups[part].mean().where(whole)
+        table[f"{part}_std"] = groups[part].std().where(whole)
+    table = table.join(groups[["steps", "seconds"]].mean()).reset_index(drop=not fields)
+    return table.assign(
+        best=table["valid_mean"].rank(method="first", ascending=not higher_is_better) == 1
+    )
