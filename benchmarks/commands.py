@@ -31,7 +31,10 @@ def time_command(name: str, *argv: str) -> None:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"launch.py {' '.join(argv)} failed.")
-    print(f"{name:44} {time.perf_counter() - start:7.1f} s {usage.ru_maxrss * 1024 / 1e9:6.2f} GB")
+    print(
+        f"{name:44} {time.perf_counter() - start:7.1f} s {usage.ru_maxrss * 1024 / 1e9:6.2f} GB",
+        flush=True,
+    )
 
 
 def completion() -> None:
@@ -43,9 +46,11 @@ def completion() -> None:
 
         workdir = f"--workdir={scratch}/icews14"
         train = ["--config=icews14", f"--config.data.path={data}", workdir]
-        time_command("ICEWS14, 4000 reals, 2 epochs", *train, "--config.train.epochs=2")
-        time_command("resumed for a third epoch", *train, "--config.train.epochs=3")
+        time_command("ICEWS14, 4000 reals, 1 epoch", *train, "--config.train.epochs=1")
+        time_command("resumed for a second epoch", *train, "--config.train.epochs=2")
         time_command("evaluate", "evaluate", workdir)
+        time_command("report", "report", workdir)
+        time_command("export", "export", workdir, f"--output={scratch}/exported")
         for name in ("predict, one query", "again, with its code compiled"):
             time_command(name, "predict", workdir, *(f"--{k}={v}" for k, v in _QUERY.items()))
         pd.DataFrame([{**_QUERY, "tail": ""}] * 10_000).to_csv(f"{scratch}/queries.csv")
@@ -140,6 +145,8 @@ def factorization() -> None:
             workdir = f"--workdir={tempfile.mkdtemp(dir=scratch)}"
             time_command(name, *argv, workdir)
             time_command("  impute to CSV", "impute", workdir, f"--output={scratch}/filled.csv")
+            time_command("  report", "report", workdir)
+            time_command("  export", "export", workdir, f"--output={scratch}/exported")
 
         fit_and_fill("demo_stocks", "--config=demo_stocks")
         graph = f"--config.data.graph={sources.published('stockkg')}"
@@ -150,7 +157,7 @@ def factorization() -> None:
         fit_and_fill("sp500", *sp500)
         fit_and_fill("sp500, five raw columns", *sp500, "--config.data.indicators=False")
         for items in (100, 1000, 10_000):
-            table, links = quatkg.synthetic_stocks(items, days=1000, features=12)
+            table, links = quatkg.synthetic_stocks(items, days=1340, features=12)
             table.to_csv(f"{scratch}/table.csv", index=False)
             links.to_csv(f"{scratch}/links.csv", index=False)
             paths = (
