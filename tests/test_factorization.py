@@ -71,6 +71,17 @@ def test_altering_held_out_values_alters_no_prediction():
     assert b.score().metrics()["test"]["rmse"] > 3 * a.score().metrics()["test"]["rmse"]
 
 
+def test_equal_columns_that_rarely_move_are_fitted():
+    """UᵀU is singular, and its rounding errors all point the same way."""
+    rng = np.random.default_rng(0)
+    price = (rng.normal(size=(20, 3000)) * (rng.random((20, 3000)) < 0.002)).cumsum(1)
+    settings = {"data.holdout_pattern": "rows", "smoother.enabled": False}
+    series = [np.tile(one[:, None], 5) for one in price]
+    run = quatkg.train(quatkg.load_config("table", settings), series)
+    fitted = run.factors()["features"]
+    assert np.isfinite(fitted).all(axis=None) and run.metrics["test"]["rmse"] < 1.1
+
+
 def test_rows_in_any_order_give_the_same_result_in_that_order(run):
     shuffled = TABLE.sample(frac=1, random_state=0)
     again = quatkg.train(config(), shuffled, graph=LINKS[::-1])

@@ -37,8 +37,14 @@ def batched(devices: Devices, function: Callable[..., Any], in_axes: Any = 0) ->
 
 def cholesky(gram: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The lower factor of a Gram matrix, raised by its rounding error lest it be singular."""
-    lift = 8 * len(gram) * jnp.finfo(gram.dtype).eps * jnp.abs(jnp.diag(gram)) + 1e-12
-    return jnp.linalg.cholesky(gram + jnp.diag(lift))
+    eps = jnp.finfo(gram.dtype).eps
+
+    def lifted(share: Array | float) -> Array:
+        lift = len(gram) * share * jnp.abs(jnp.diag(gram)) + 1e-12
+        return jnp.linalg.cholesky(gram + jnp.diag(lift))
+
+    # In a sum of many equal rows, such as a price that stands still, the errors do not cancel.
+    return lifted(jnp.where(jnp.isnan(lifted(8 * eps)).any(), eps**0.5, 8 * eps))
 
 
 def solve(gram: Float[Array, "n n"], right: Float[Array, "n *m"]) -> Float[Array, "n *m"]:
