@@ -64,9 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     # Orbax logs the traceback of each error that it also raises, and those are reported below.
-    sys.excepthook = _show_unless_late_write
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.excepthook = _show_unless_late_write
     try:
         with _ending_on_interrupt():
             _dispatch(sys.argv[1:] if argv is None else argv)

@@ -79,11 +79,9 @@ def _check(point: grids.Point, data: Any, graph: Any) -> None:
     tasks.check(point.config)
     if tasks.factorizes(point.config) and not point.config.data.holdout:
         raise QuatkgError("A sweep compares errors on hidden cells. Set data.holdout above 0.")
-    reading = {"data.name", "data.path"} if data is not None else set()
-    for field in (reading | ({"data.graph"} if graph is not None else set())) & set(point.values):
-        raise QuatkgError(
-            f"The grid varies {field}, which the data that you gave takes the place of."
-        )
+    for field, given in {"data.name": data, "data.path": data, "data.graph": graph}.items():
+        if given is not None and field in point.values:
+            raise QuatkgError(f"The grid varies {field}, so do not also give that data itself.")
 
 
 def _summary(
