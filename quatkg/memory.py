@@ -34,6 +34,8 @@ def _cgroup_caps() -> list[int]:
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     paths = []
     for _, controller, name in (line.split(":", 2) for line in lines):
+        if controller and "memory" not in controller.split(","):
+            continue
         file = "memory.limit_in_bytes" if controller else "memory.max"
         group = pathlib.Path(name.lstrip("/"))
         paths += [_CGROUPS / controller / folder / file for folder in (group, *group.parents)]

@@ -91,8 +91,10 @@ class Pipeline:
             return verdicts(scores, shortlists.reranked(lists, truth, scores)), alone
 
         both, most = _both_ways(facts, embedding), self.most_queries
-        parts = [part(both[start : start + most]) for start in range(0, len(both), most)]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+        order = np.lexsort(both.T[::-1])  # Neighbours then read the same parts of the evidence.
+        parts = [part(both[order[start : start + most]]) for start in range(0, len(both), most)]
+        back = np.argsort(order)
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[back], *parts)
 
     def answer(
         self, embedding: Embedding, asked: Queries, top: int, evidence: nearby.Index | None

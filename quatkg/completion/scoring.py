@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 PRECISIONS = ("float32", "bfloat16")
+_FEW_QUERIES = 8
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -21,7 +22,11 @@ def scores(
     With `precision="bfloat16"` the operands of this product and of its two gradients are rounded
     to bfloat16. Sums and results stay float32.
     """
-    return _product(as_matrix(queries, precision), as_matrix(entities, precision), right_axis=1)
+    left, right = as_matrix(queries, precision), as_matrix(entities, precision)
+    if len(left) <= _FEW_QUERIES and precision == "float32":
+        # A CPU repacks the right operand, which for a few queries is a third of the time.
+        return lax.optimization_barrier(_product(right, left, right_axis=1)).T
+    return _product(left, right, right_axis=1)
 
 
 def as_matrix(rows: Float[Array, "rows ..."], precision: str) -> Float[Array, "rows dim"]:
