@@ -80,7 +80,7 @@ def _convergence(page: Page, run: Factorization) -> None:
 def _replay(page: Page, history: pd.DataFrame) -> None:
     page.section("The replayed stream", "The test error on each update's rows, and its time.")
     figure, (errors, times) = figures.panels(1, 2)
-    for key, (name, color) in _FILLS.items():
+    for key, (name, color) in reversed(_FILLS.items()):
         for axes, column in ((errors, f"test{key}"), (times, f"seconds{key}")):
             if column in history:
                 axes.plot(history[column].dropna(), ".-", color=color, label=name)
@@ -181,9 +181,9 @@ def _map(page: Page, run: Factorization) -> None:
         + (f" Colours are the graph's relation “{relation}”." if groups else ""),
     )
     figure, (axes,) = figures.panels(height=5.5)
-    size = float(np.clip(3000 / len(points), 4, 36))
+    size = float(np.clip(10_000 / len(points), 4, 36))
     dots = functools.partial(axes.scatter, s=size, linewidths=0, rasterized=True)
-    dots(points[:, 0], points[:, 1], color="#cccccc")
+    dots(points[:, 0], points[:, 1], color="#cccccc" if groups else OURS)
     marks = [dots(points[k, 0], points[k, 1]) for _, k in groups]
     if groups:
         figure.legend(marks, [short(name) for name, _ in groups], loc="outside right upper")
