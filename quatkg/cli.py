@@ -66,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Orbax logs the traceback of each error that it also raises, and those are reported below.
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    sys.excepthook = _show_unless_late_write
+    sys.unraisablehook = _show_unless_late_write
     try:
         with _ending_on_interrupt():
             _dispatch(sys.argv[1:] if argv is None else argv)
@@ -86,10 +86,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _show_unless_late_write(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+def _show_unless_late_write(failure: "sys.UnraisableHookArgs") -> None:
     """After a failed save, its other writes may end with no one left to tell."""
-    if str(error) != "Event loop is closed":
-        sys.__excepthook__(kind, error, trace)
+    if str(failure.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(failure)
 
 
 def _fail(message: str) -> int:

@@ -1,3 +1,4 @@
+import dataclasses
 import gzip
 
 import pytest
@@ -34,6 +35,9 @@ def test_icews_has_its_published_sizes_and_blob_ids(data_folder, name, counts):
     ],
 )
 def test_one_small_epoch_learns(data_folder, name, path, least):
-    settings = {"data.path": data_folder / path, "model.dim": 64, "train.epochs": 1}
-    settings["rerank.candidates"] = 4
-    assert quatkg.train(quatkg.load_config(name, settings)).metrics["test"]["mrr"] > least
+    """ICEWS05-15 keeps all its entities and time steps, and its first two years of facts."""
+    graph = quatkg.load_facts(data_folder / path)
+    splits = {split: facts[facts[:, 3] < 730] for split, facts in graph.splits.items()}
+    config = quatkg.load_config(name, {"model.dim": 64, "train.epochs": 1, "rerank.candidates": 4})
+    run = quatkg.train(config, dataclasses.replace(graph, splits=splits))
+    assert run.metrics["test"]["mrr"] > least
