@@ -59,10 +59,19 @@ class Panel:
     order: np.ndarray
     place: np.ndarray
 
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """Item k's distinct rows are from `bounds[k]` up to `bounds[k + 1]`."""
+        return np.r_[0, np.cumsum(self.lengths)]
+
+    def item_of(self, rows: np.ndarray) -> np.ndarray:
+        """The item that each of these distinct rows belongs to."""
+        return np.searchsorted(self.bounds[1:], rows, "right")
+
     @property
     def latest(self) -> np.ndarray:
         """The time of each item's last row."""
-        return self.times[np.cumsum(self.lengths) - 1]
+        return self.times[self.bounds[1:] - 1]
 
     @functools.cached_property
     def lots(self) -> np.ndarray:

@@ -26,7 +26,7 @@ class Tally:
     """
 
     def __init__(self, panel: Panel, test: Sequence[np.ndarray], seed: int) -> None:
-        self._items, self._starts = panel.items, np.r_[0, np.cumsum(panel.lengths)]
+        self._panel = panel
         self._sums: dict[str, np.ndarray] = collections.defaultdict(
             lambda: np.zeros((2, len(test)))
         )
@@ -36,7 +36,7 @@ class Tally:
         for j in rng.permutation(np.flatnonzero(list(map(len, test))))[:_STRETCHES].tolist():
             middle = rng.choice(test[j])
             near = test[j][abs(test[j] - middle) <= _REACH]
-            self.shown[j] = near[self._item(near) == self._item(middle)]
+            self.shown[j] = near[panel.item_of(near) == panel.item_of(middle)]
 
     def add(self, name: str, sums: Float[np.ndarray, "2 features"]) -> None:
         """Counts each feature's sum of squared errors, and its number of cells."""
@@ -46,8 +46,9 @@ class Tally:
         self, j: int, rows: Int[np.ndarray, " cells"], filled: np.ndarray, line: np.ndarray
     ) -> None:
         """Keeps the method's and interpolation's fills of some of `shown[j]`."""
-        for row, k, ours, plain in zip(rows, self._item(rows), filled, line, strict=True):
-            place = {"item": self._items[k], "feature": j, "row": int(row - self._starts[k])}
+        panel = self._panel
+        for row, k, ours, plain in zip(rows, panel.item_of(rows), filled, line, strict=True):
+            place = {"item": panel.items[k], "feature": j, "row": int(row - panel.bounds[k])}
             self._samples.append(place | {"filled": float(ours), "interpolation": float(plain)})
 
     def metrics(self) -> dict[str, dict[str, float]]:
@@ -58,9 +59,6 @@ class Tally:
         """The test cells' sums and the kept fills, as JSON values."""
         sums = {name: self._sums[name].tolist() for name in self.metrics() if name[:4] == "test"}
         return {"sums": sums, "samples": self._samples if sums else []}
-
-    def _item(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._starts, rows, "right") - 1
 
 
 def rmse(sums: Float[np.ndarray, "2 features"]) -> dict[str, float]:

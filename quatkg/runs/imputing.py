@@ -49,7 +49,7 @@ class Imputation:
         start: Learnt | None = None,
         frozen: bool = False,
     ) -> None:
-        self._panel, self._ends = panel, np.cumsum(panel.lengths)
+        self._panel = panel
         lengths, given = panel.lengths, start if frozen else None
         values = np.empty((len(panel.features), len(panel.order)), np.float32)
         standardize = functools.partial(self._standardize, values, holdout)
@@ -78,7 +78,7 @@ class Imputation:
             self._fills[""] = filling.trusted(smoothed, line, trust)
             self._floors = scaling.floors(scale, given.scale if given else scale)
         ranking = given.ranking if given else components.by_strength(factors, lengths)
-        last = np.stack([self.completed(j, self._ends - 1) for j in range(len(values))])
+        last = np.stack([self.completed(j, panel.bounds[1:] - 1) for j in range(len(values))])
         self.learnt = Learnt(factors, ranking, self._scale, last, moments, trust)
 
     def completed(self, j: int, rows: np.ndarray, fill: str = "") -> np.ndarray:
@@ -86,7 +86,7 @@ class Imputation:
         values, blanks = self._panel.column(j, rows), self._blanks[j]
         cells = np.searchsorted(blanks, rows)
         blank = np.r_[blanks, -1][cells] == rows
-        item = self._item(rows[blank])
+        item = self._panel.item_of(rows[blank])
         z = self._fills[fill][j][cells[blank]]
         found = self._scale.mean[j, item] + self._scale.deviation[j, item] * z
         values[blank] = found if fill else np.maximum(found, self._floors[j])
@@ -117,24 +117,21 @@ class Imputation:
         cells = []
         for j, (mean, deviation) in enumerate(zip(*self._scale[1:3], strict=True)):
             rows = self._varying(self._hidden[j]["valid"], deviation)
-            item, places = self._item(rows), np.searchsorted(self._blanks[j], rows)
+            item, places = self._panel.item_of(rows), np.searchsorted(self._blanks[j], rows)
             truth = (self._panel.column(j, rows) - mean[item]) / deviation[item]
             cells.append([smoothed[j][places], line[j][places], truth])
         return filling.choose_trust(*np.concatenate(cells, axis=1))
 
     def _varying(self, rows: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         """The rows whose series is not constant. The others have no unit for an error."""
-        return rows[deviation[self._item(rows)] > 0]
-
-    def _item(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._ends, rows, "right")
+        return rows[deviation[self._panel.item_of(rows)] > 0]
 
     def _squared_errors(self, j: int) -> dict[str, tuple[float, int]]:
         truth, sums = self._panel.column(j), {}
         deviation = scaling.standardize(truth, self._panel.lengths)[1].deviation
         for split, rows in self._hidden[j].items():
             rows = self._varying(rows, deviation)
-            unit = deviation[self._item(rows)]
+            unit = deviation[self._panel.item_of(rows)]
             for fill in self._fills:
                 errors = (self.completed(j, rows, fill) - truth[rows]) / unit
                 sums[split + fill] = np.square(errors).sum(), len(rows)

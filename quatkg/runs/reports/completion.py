@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from quatkg.data.asked import Queries
 from quatkg.runs.completer import Completer
@@ -61,7 +60,7 @@ def _learning(page: Page, run: Completer) -> None:
         axes.plot(curve.dropna(), ".-", color=OURS)
         axes.axvline(run.best_epoch, color=PLAIN, linestyle=":")
         axes.set(title=title, xlabel="epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        figures.whole_ticks(axes)
     page.figure(figure, "The loss and the validation MRR by epoch")
 
 
@@ -71,14 +70,9 @@ def _by_relation(page: Page, reciprocal: pd.DataFrame, relation: pd.Series) -> N
     table = groups.mean().assign(queries=groups.size())
     table = table.sort_values("queries", ascending=False, kind="stable")
     shown = table[:_RELATIONS]
-    figure, (axes,) = figures.panels(height=1 + 0.25 * len(shown))
-    for name, color in _colors(reciprocal).items():
-        axes.plot(shown[name], range(len(shown)), "o", color=color, label=name, clip_on=False)
     names = [f"{short(name, 48)} ({count:,})" for name, count in shown["queries"].items()]
-    axes.set_yticks(range(len(shown)), names)
-    axes.set(xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5), xlabel="MRR")
-    axes.grid(axis="y", color="#eeeeee")
-    figures.legend_above(figure)
+    figure, axes = figures.dot_rows(shown, names, _colors(reciprocal).items(), 0.25)
+    axes.set(xlim=(0, 1), xlabel="MRR")
     page.figure(figure, "Test MRR by relation")
     page.table(table.reset_index(), f"All {len(table):,} relations in the test facts")
 

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from quatkg.runs.factorized import Factorization
 from quatkg.runs.reports import figures
@@ -73,7 +72,7 @@ def _convergence(page: Page, run: Factorization) -> None:
     change.plot(np.log10(relative[relative > 0]), ".-", color=OURS)
     change.set(title="Its relative change, as a power of ten", xlabel="sweep")
     for axes in (level, change):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        figures.whole_ticks(axes)
     page.figure(figure, "The loss by sweep")
 
 
@@ -100,7 +99,7 @@ def _updates(page: Page, updates: pd.DataFrame) -> None:
     for axes, (column, title) in zip(three, titles.items(), strict=True):
         axes.plot(updates[column], ".-", color=OURS)
         axes.set(title=title, xlabel="update")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        figures.whole_ticks(axes)
     page.figure(figure, "The rows, the loss and the time of each update")
 
 
@@ -110,14 +109,9 @@ def _by_feature(page: Page, run: Factorization) -> None:
     shown = table.iloc[_evenly(len(table), _FEATURES)]
     some = f" These are {len(shown)} of them, evenly spaced." if len(shown) < len(table) else ""
     page.section("By feature", f"Test RMSE, from the worst feature to the best.{some}")
-    figure, (axes,) = figures.panels(height=1 + 0.2 * len(shown))
-    for name, color in reversed(_FILLS.values()):
-        if name in shown:
-            axes.plot(shown[name], range(len(shown)), "o", color=color, label=name, clip_on=False)
-    axes.set_yticks(range(len(shown)), map(short, shown.index))
-    axes.set(xlim=(0, None), ylim=(len(shown) - 0.5, -0.5), xlabel="RMSE")
-    axes.grid(axis="y", color="#eeeeee")
-    figures.legend_above(figure)
+    colors = [(name, color) for name, color in reversed(_FILLS.values()) if name in shown]
+    figure, axes = figures.dot_rows(shown, list(map(short, shown.index)), colors, 0.2)
+    axes.set(xlim=(0, None), xlabel="RMSE")
     page.figure(figure, "Test RMSE by feature, beside interpolation's")
     page.table(table.rename(index=str).reset_index(), f"All {len(table):,} features")
 
@@ -132,7 +126,7 @@ def _samples(page: Page, run: Factorization) -> None:
     figure, panels = figures.panels(len(stretches), height=0.5 + 1.7 * len(stretches))
     for axes, (_, cells) in zip(panels, stretches, strict=True):
         k, j = panel.items.index(cells["item"].iloc[0]), cells["feature"].iloc[0]
-        first, hidden = panel.lengths[:k].sum(), cells["row"].to_numpy()
+        first, hidden = panel.bounds[k], cells["row"].to_numpy()
         rows = first + np.arange(
             max(hidden.min() - 10, 0), min(hidden.max() + 11, panel.lengths[k])
         )
@@ -162,7 +156,7 @@ def _loadings(page: Page, run: Factorization) -> None:
     figure.colorbar(mesh, aspect=30)
     axes.set_yticks(range(len(shown)), map(short, shown.index))
     axes.set(xlabel="component", ylim=(len(shown) - 0.5, -0.5))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figures.whole_ticks(axes)
     page.figure(figure, "Each feature's loading on each component")
 
 

@@ -4,12 +4,14 @@ import contextlib
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import matplotlib
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 OURS, ALONE, PLAIN, TRUTH = "#0072b2", "#e69f00", "#999999", "#222222"
 
@@ -42,6 +44,28 @@ def panels(rows: int = 1, columns: int = 1, height: float = 3) -> tuple[Figure, 
     """A figure as wide as a page and `height` inches high, and its axes row by row."""
     figure = Figure((_WIDTH, height), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def dot_rows(
+    table: pd.DataFrame, labels: Sequence[str], colors: Iterable[tuple[str, str]], height: float
+) -> tuple[Figure, Axes]:
+    """A labelled row, `height` inches high, for each of the table's, with a dot for each column.
+
+    `colors` gives the columns to draw, each with its colour. Later ones lie on top.
+    """
+    figure, (axes,) = panels(height=1 + height * len(table))
+    for name, color in colors:
+        axes.plot(table[name], range(len(table)), "o", color=color, label=name, clip_on=False)
+    axes.set_yticks(range(len(table)), labels)
+    axes.set_ylim(len(table) - 0.5, -0.5)
+    axes.grid(axis="y", color="#eeeeee")
+    legend_above(figure)
+    return figure, axes
+
+
+def whole_ticks(axes: Axes) -> None:
+    """Marks only whole numbers along x."""
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def short(label: object, width: int = 36) -> str:
