@@ -18,8 +18,8 @@ from tensorly.decomposition import parafac2
 import quatkg
 from benchmarks import sources
 from benchmarks.numpy_kg_ctf import Loop
-from quatkg.data.links import ItemLinks, link, load_triples
-from quatkg.data.panels import Panel
+from quatkg.data.series.links import ItemLinks, link, load_triples
+from quatkg.data.series.panels import Panel
 from quatkg.factorization import baselines, coupling, fitting, scaling
 from quatkg.factorization.solver import Settings
 from quatkg.runs.factorized import read_panel

@@ -19,8 +19,8 @@ from ml_collections import ConfigDict
 
 import quatkg
 from benchmarks import runner, sources
-from quatkg.data.links import load_triples
-from quatkg.data.panel_reader import load_panel
+from quatkg.data.series.links import load_triples
+from quatkg.data.series.reader import load_panel
 
 
 def measure(config: ConfigDict, options: dict[str, str]) -> dict[str, Any]:

@@ -17,8 +17,8 @@ import quatkg
 from benchmarks import sources
 from benchmarks.commands import time_command
 from benchmarks.factorization_speed import THREADS, by_item, numpy_loop, show, timed, z_scores
-from quatkg.data.links import link, load_triples
-from quatkg.data.stacking import select_rows
+from quatkg.data.series.links import link, load_triples
+from quatkg.data.series.stacking import select_rows
 from quatkg.factorization import coupling, online, solver
 from quatkg.factorization.packing import Layout
 from quatkg.runs.factorized import read_panel

@@ -27,7 +27,7 @@ from quatkg import quaternion
 from quatkg.completion import augmentation, examples, known, losses, ranking, scoring, training
 from quatkg.completion.model import Ids, Params, Rows, Sizes, init_params, mapped_rows
 from quatkg.completion.tquate import TQuatE
-from quatkg.data.facts import load_facts
+from quatkg.data.facts.graph import load_facts
 from quatkg.runs import hardware
 
 Recipe = dict[str, Any]

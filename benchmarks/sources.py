@@ -6,7 +6,7 @@ import pathlib
 import pandas as pd
 
 import quatkg
-from quatkg.data import downloads
+from quatkg.data.sources import downloads
 
 
 def local(name: str) -> pathlib.Path | None:

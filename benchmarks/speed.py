@@ -24,7 +24,7 @@ from benchmarks import sources, torch_tquate
 from quatkg.completion import examples, known, losses, ranking, training
 from quatkg.completion.model import Params, Sizes, init_params
 from quatkg.completion.tquate import TQuatE
-from quatkg.data.facts import Graph
+from quatkg.data.facts.graph import Graph
 from quatkg.runs import hardware
 
 BATCH = 1000

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from quatkg.errors import QuatkgError
 
 if TYPE_CHECKING:
-    from quatkg.data.facts import load_facts
-    from quatkg.data.synthetic import synthetic_facts
-    from quatkg.data.synthetic_stocks import synthetic_stocks
+    from quatkg.data.facts.graph import load_facts
+    from quatkg.data.sources.synthetic import synthetic_facts
+    from quatkg.data.sources.synthetic_stocks import synthetic_stocks
     from quatkg.runs.completer import Completer
     from quatkg.runs.config import load_config
     from quatkg.runs.factorized import Factorization
@@ -42,12 +42,12 @@ _MODULES = {
     "export": "runs.outputs",
     "load": "runs.tasks",
     "load_config": "runs.config",
-    "load_facts": "data.facts",
+    "load_facts": "data.facts.graph",
     "refit": "runs.tasks",
     "report": "runs.outputs",
     "sweep": "runs.sweeps",
-    "synthetic_facts": "data.synthetic",
-    "synthetic_stocks": "data.synthetic_stocks",
+    "synthetic_facts": "data.sources.synthetic",
+    "synthetic_stocks": "data.sources.synthetic_stocks",
     "train": "runs.tasks",
     "update": "runs.tasks",
 }

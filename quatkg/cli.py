@@ -241,7 +241,7 @@ def _answer(command: str, options: flags.FlagValues) -> None:
 
 
 def _write(table: Any, output: pathlib.Path | None = None) -> None:
-    from quatkg.data import writing
+    from quatkg.data.reading import writing
 
     if output:
         writing.write_table(table, output)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import warnings
 
-from quatkg.data.downloads import cache_folder
+from quatkg.data.sources.downloads import cache_folder
 
 _MOST_BYTES = 2**28
 

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 import quatkg
-from quatkg.data import downloads
+from quatkg.data.sources import downloads
 
 CONTENT = b"a\tr\tb\t1\nb\tr\tc\t2\n"
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import quatkg
-from quatkg.data.panel_reader import load_panel
+from quatkg.data.series.reader import load_panel
 from quatkg.factorization import smoother
 from quatkg.factorization.holdout import Holdout
 from quatkg.runs import fit_files

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quatkg import QuatkgError, load_facts, synthetic_facts
-from quatkg.data.writing import csv_chunks
+from quatkg.data.reading.writing import csv_chunks
 
 
 def to_csv(frame):

@@ -11,7 +11,7 @@ from folders import LAUNCH
 
 import quatkg
 from quatkg import QuatkgError, memory
-from quatkg.data.panel_reader import load_panel
+from quatkg.data.series.reader import load_panel
 
 
 def wide(features, rows=6, name="sensor_"):

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from quatkg.data.panel_reader import load_panel
-from quatkg.data.writing import csv_chunks, write_table
+from quatkg.data.reading.writing import csv_chunks, write_table
+from quatkg.data.series.reader import load_panel
 from quatkg.errors import QuatkgError
 
 FRAME = pd.DataFrame(
@@ -124,7 +124,7 @@ def test_numbers_and_labels_are_written_as_they_were_read(tmp_path):
 
 def test_other_columns_pass_through_and_the_log_names_them(tmp_path, caplog, monkeypatch):
     more = FRAME.assign(zip=["00501", "10001"] * 3, big=2**60 + 1, flag=True, empty="")
-    caplog.set_level(logging.INFO, "quatkg.data.panel_reader")
+    caplog.set_level(logging.INFO, "quatkg.data.series.reader")
     # The command line, if a test has run it, has given this logger a handler of its own.
     monkeypatch.setattr(logging.getLogger("quatkg"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("quatkg"), "propagate", True)

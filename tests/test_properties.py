@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import quatkg
-from quatkg.data.panel_reader import load_panel
-from quatkg.data.writing import write_table
+from quatkg.data.reading.writing import write_table
+from quatkg.data.series.reader import load_panel
 
 AWKWARD = ["NA", "nan", "null", "TRUE", "007", "7", "1e5", "Côte d'Ivoire", "=1+1", "<b>x</b>"]
 label = st.sampled_from(AWKWARD) | st.text("ab7 ,;\"'=+-@é", min_size=1, max_size=5).map(str.strip)

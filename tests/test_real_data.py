@@ -4,7 +4,7 @@ import gzip
 import pytest
 
 import quatkg
-from quatkg.data import downloads
+from quatkg.data.sources import downloads
 
 pytestmark = pytest.mark.real_data
 

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import quatkg
-from quatkg.data import downloads, indicators, links
-from quatkg.data.panel_reader import load_panel
+from quatkg.data.series import indicators, links
+from quatkg.data.series.reader import load_panel
+from quatkg.data.sources import downloads
 from quatkg.errors import QuatkgError
 
 STOCKKG = {

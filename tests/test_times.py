@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from quatkg import QuatkgError
-from quatkg.data.times import make_timeline
+from quatkg.data.facts.timeline import make_timeline
 
 
 def labels(texts, facts=1000, **options):

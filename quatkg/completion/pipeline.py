@@ -13,7 +13,7 @@ from quatkg.completion.evidence import nearby, reranker
 from quatkg.completion.evidence.reranker import Explanations, Reranker
 from quatkg.completion.examples import Facts, with_reciprocals
 from quatkg.completion.shortlists import Embedding
-from quatkg.data.asked import Queries
+from quatkg.data.facts.queries import Queries
 
 # Candidates that are in memory at once, and so the most that the re-ranker is fitted on.
 _MOST_CANDIDATES = 2**21

@@ -13,7 +13,7 @@ from quatkg.completion.blocks import in_blocks
 from quatkg.completion.examples import Facts
 from quatkg.completion.model import Model, Params
 from quatkg.completion.scoring import as_matrix
-from quatkg.data.asked import Queries
+from quatkg.data.facts.queries import Queries
 from quatkg.devices import Devices
 
 

@@ -15,11 +15,11 @@ from quatkg.completion.evidence.reranker import Explanations
 from quatkg.completion.model import Model, Params, scores_in_time
 from quatkg.completion.pipeline import Verdicts
 from quatkg.completion.shortlists import Embedding
-from quatkg.data.asked import Queries
-from quatkg.data.columns import ROLES, read_quadruples, read_triples
-from quatkg.data.facts import Graph
-from quatkg.data.queries import encode_queries, encode_triple
-from quatkg.data.tables import Source
+from quatkg.data.facts.columns import ROLES, read_quadruples, read_triples
+from quatkg.data.facts.encoding import encode_queries, encode_triple
+from quatkg.data.facts.graph import Graph
+from quatkg.data.facts.queries import Queries
+from quatkg.data.reading.tables import Source
 from quatkg.devices import ONE
 from quatkg.errors import QuatkgError
 from quatkg.runs import embeddings, reranking

@@ -12,10 +12,10 @@ from quatkg.completion import shards
 from quatkg.completion.catalog import make_model
 from quatkg.completion.model import Model, Sizes
 from quatkg.completion.shortlists import Embedding
-from quatkg.data import downloads
-from quatkg.data.facts import SPLITS, FactSource, Graph, load_facts
-from quatkg.data.synthetic import synthetic_facts
-from quatkg.data.times import Timeline
+from quatkg.data.facts.graph import SPLITS, FactSource, Graph, load_facts
+from quatkg.data.facts.timeline import Timeline
+from quatkg.data.sources import downloads
+from quatkg.data.sources.synthetic import synthetic_facts
 from quatkg.devices import Devices
 from quatkg.errors import QuatkgError
 from quatkg.runs import checkpoints, hardware, hosts, reranking

@@ -134,7 +134,7 @@ def check_config(config: ConfigDict) -> None:
     """Raises `QuatkgError` for the first completion field whose value cannot be used."""
     from quatkg.completion.catalog import MODELS
     from quatkg.completion.scoring import PRECISIONS
-    from quatkg.data.times import DATE_UNITS, is_unit
+    from quatkg.data.facts.timeline import DATE_UNITS, is_unit
 
     check = Checker(config, default_config())
     require, choice, at_least = check.require, check.choice, check.at_least

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from quatkg.completion.model import Model, Params, row_kinds
-from quatkg.data.facts import Graph
+from quatkg.data.facts.graph import Graph
 
 
 def labelled(model: Model, params: Params, graph: Graph) -> dict[str, pd.DataFrame]:

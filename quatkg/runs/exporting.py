@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quatkg import files
-from quatkg.data.writing import write_table
+from quatkg.data.reading.writing import write_table
 from quatkg.errors import QuatkgError
 
 _LIST = "export.json"

@@ -12,11 +12,12 @@ import pyarrow
 from ml_collections import ConfigDict
 
 from quatkg import memory
-from quatkg.data import downloads, links
-from quatkg.data.panel_reader import PanelSource
-from quatkg.data.panels import Panel
-from quatkg.data.synthetic_stocks import synthetic_stocks
-from quatkg.data.tables import Source
+from quatkg.data.reading.tables import Source
+from quatkg.data.series import links
+from quatkg.data.series.panels import Panel
+from quatkg.data.series.reader import PanelSource
+from quatkg.data.sources import downloads
+from quatkg.data.sources.synthetic_stocks import synthetic_stocks
 from quatkg.devices import Devices
 from quatkg.errors import QuatkgError
 from quatkg.factorization.baselines import METHODS

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from quatkg.data import links as graphs
-from quatkg.data.indicators import add_indicators
-from quatkg.data.links import ItemLinks
-from quatkg.data.panel_reader import PanelSource, load_panel
-from quatkg.data.panels import Panel, Schema
-from quatkg.data.tables import Source
+from quatkg.data.reading.tables import Source
+from quatkg.data.series import links as graphs
+from quatkg.data.series.indicators import add_indicators
+from quatkg.data.series.links import ItemLinks
+from quatkg.data.series.panels import Panel, Schema
+from quatkg.data.series.reader import PanelSource, load_panel
 from quatkg.errors import QuatkgError
 from quatkg.factorization import components
 from quatkg.factorization.coupling import entity_maps

@@ -12,10 +12,10 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from quatkg import files
-from quatkg.data.links import ItemLinks
-from quatkg.data.panels import Panel, Schema
-from quatkg.data.stacking import stack_panels
-from quatkg.data.writing import write_table
+from quatkg.data.reading.writing import write_table
+from quatkg.data.series.links import ItemLinks
+from quatkg.data.series.panels import Panel, Schema
+from quatkg.data.series.stacking import stack_panels
 from quatkg.errors import QuatkgError
 from quatkg.factorization.fitting import Factors
 from quatkg.factorization.scaling import Scale

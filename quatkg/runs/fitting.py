@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from quatkg.completion import augmentation, examples, known, ranking, shards, training
 from quatkg.completion.model import Model, Params, Sizes
-from quatkg.data.facts import Graph
+from quatkg.data.facts.graph import Graph
 from quatkg.devices import ONE, Devices
 from quatkg.runs import checkpoints, hosts
 from quatkg.runs.epochs import EpochRunner, diverged

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from quatkg.data.panels import Panel
+from quatkg.data.series.panels import Panel
 
 _STRETCHES = 4
 _REACH = 60

@@ -7,8 +7,8 @@ import numpy as np
 import tqdm
 from ml_collections import ConfigDict
 
-from quatkg.data.links import ItemLinks
-from quatkg.data.panels import Panel
+from quatkg.data.series.links import ItemLinks
+from quatkg.data.series.panels import Panel
 from quatkg.devices import Devices
 from quatkg.factorization import components, filling, fitting, scaling
 from quatkg.factorization.baselines import METHODS

@@ -8,9 +8,9 @@ import pandas as pd
 import tqdm
 from ml_collections import ConfigDict
 
-from quatkg.data import links as graphs
-from quatkg.data.panels import Panel
-from quatkg.data.stacking import select_rows
+from quatkg.data.series import links as graphs
+from quatkg.data.series.panels import Panel
+from quatkg.data.series.stacking import select_rows
 from quatkg.errors import QuatkgError
 from quatkg.factorization import scaling
 from quatkg.factorization.baselines import METHODS

@@ -15,7 +15,7 @@ from quatkg.completion.examples import Facts
 from quatkg.completion.model import Sizes
 from quatkg.completion.pipeline import Pipeline
 from quatkg.completion.shortlists import Embedding
-from quatkg.data.facts import Graph
+from quatkg.data.facts.graph import Graph
 from quatkg.runs import hosts
 from quatkg.runs.workdir import Workdir
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from quatkg.data import links as graphs
-from quatkg.data.links import ItemLinks
-from quatkg.data.numbers import holds_labels
-from quatkg.data.panel_reader import ROW_NUMBERS, PanelSource, load_panel
-from quatkg.data.panels import Panel, Schema
-from quatkg.data.tables import Source, as_text
+from quatkg.data.reading.numbers import holds_labels
+from quatkg.data.reading.tables import Source, as_text
+from quatkg.data.series import links as graphs
+from quatkg.data.series.links import ItemLinks
+from quatkg.data.series.panels import Panel, Schema
+from quatkg.data.series.reader import ROW_NUMBERS, PanelSource, load_panel
 from quatkg.errors import QuatkgError
 from quatkg.factorization import coupling, streaming
 from quatkg.factorization.baselines import METHODS, STREAMING

@@ -9,7 +9,7 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from quatkg import files
-from quatkg.data.writing import write_table
+from quatkg.data.reading.writing import write_table
 from quatkg.errors import Diverged, QuatkgError
 from quatkg.runs import grids, hosts, tasks
 from quatkg.runs.reports import sweep as plots

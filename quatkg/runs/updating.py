@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from quatkg.data.links import load_triples
-from quatkg.data.panel_reader import PanelSource
-from quatkg.data.tables import Source
+from quatkg.data.reading.tables import Source
+from quatkg.data.series.links import load_triples
+from quatkg.data.series.reader import PanelSource
 from quatkg.errors import QuatkgError
 from quatkg.runs import fit_files, hosts
 from quatkg.runs.workdir import Workdir

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from quatkg.data.asked import Queries
+from quatkg.data.facts.queries import Queries
 from quatkg.runs.completer import Completer
 from quatkg.runs.reports import figures
 from quatkg.runs.reports.figures import ALONE, OURS, PLAIN, TRUTH, short

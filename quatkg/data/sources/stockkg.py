@@ -5,7 +5,7 @@ import pathlib
 
 import pandas as pd
 
-from quatkg.data.tables import read_table
+from quatkg.data.reading.tables import read_table
 from quatkg.errors import QuatkgError
 
 _APPLE = "9"

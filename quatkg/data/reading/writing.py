@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from quatkg import files
-from quatkg.data.tables import FORMULA, TEXT, is_number, key_levels
+from quatkg.data.reading.tables import FORMULA, TEXT, is_number, key_levels
 from quatkg.threads import thread_map
 
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from quatkg.data import downloads
-from quatkg.data.columns import read_triples
-from quatkg.data.stockkg import read_stockkg
-from quatkg.data.tables import Source
+from quatkg.data.facts.columns import read_triples
+from quatkg.data.reading.tables import Source
+from quatkg.data.sources import downloads
+from quatkg.data.sources.stockkg import read_stockkg
 from quatkg.errors import QuatkgError
 
 _MOST_CELLS = 2**28

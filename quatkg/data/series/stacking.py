@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from quatkg.data.panel_reader import ROW_NUMBERS
-from quatkg.data.panels import Panel
-from quatkg.data.tables import as_text, is_number, key_levels
+from quatkg.data.reading.tables import as_text, is_number, key_levels
+from quatkg.data.series.panels import Panel
+from quatkg.data.series.reader import ROW_NUMBERS
 
 
 def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.ndarray]:

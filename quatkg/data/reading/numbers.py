@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from quatkg.data.tables import Table, is_number
+from quatkg.data.reading.tables import Table, is_number
 from quatkg.threads import thread_map
 
 _BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "None"]

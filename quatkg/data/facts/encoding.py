@@ -5,9 +5,9 @@ import difflib
 import numpy as np
 import pandas as pd
 
-from quatkg.data.asked import Queries
-from quatkg.data.tables import Table
-from quatkg.data.times import TimeError, Timeline
+from quatkg.data.facts.queries import Queries
+from quatkg.data.facts.timeline import TimeError, Timeline
+from quatkg.data.reading.tables import Table
 
 
 def encode_queries(

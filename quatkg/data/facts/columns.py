@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from quatkg.data.tables import Source, Table, read_table
-from quatkg.data.times import looks_like_time
+from quatkg.data.facts.timeline import looks_like_time
+from quatkg.data.reading.tables import Source, Table, read_table
 from quatkg.errors import QuatkgError
 
 # The names that a header may give each role.

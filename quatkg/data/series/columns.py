@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from quatkg.data.numbers import holds_labels
-from quatkg.data.tables import Table
+from quatkg.data.reading.numbers import holds_labels
+from quatkg.data.reading.tables import Table
 from quatkg.errors import QuatkgError
 
 # Names that settle a role, the surest first.

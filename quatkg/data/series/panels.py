@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quatkg.data.tables import as_text, is_number
+from quatkg.data.reading.tables import as_text, is_number
 
 
 @dataclasses.dataclass(frozen=True)

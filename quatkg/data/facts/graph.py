@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from quatkg.data.columns import read_quadruples, require_filled
-from quatkg.data.tables import Source, Table
-from quatkg.data.times import TimeError, Timeline, make_timeline
+from quatkg.data.facts.columns import read_quadruples, require_filled
+from quatkg.data.facts.timeline import TimeError, Timeline, make_timeline
+from quatkg.data.reading.tables import Source, Table
 from quatkg.errors import QuatkgError
 
 SPLITS = ("train", "valid", "test")

@@ -7,11 +7,11 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from quatkg.data import panel_columns
-from quatkg.data.numbers import read_numbers
-from quatkg.data.panels import Panel, Schema
-from quatkg.data.tables import Source, Table, as_text, is_number, read_table
-from quatkg.data.times import TimeError, parse_times
+from quatkg.data.facts.timeline import TimeError, parse_times
+from quatkg.data.reading.numbers import read_numbers
+from quatkg.data.reading.tables import Source, Table, as_text, is_number, read_table
+from quatkg.data.series import columns as panel_columns
+from quatkg.data.series.panels import Panel, Schema
 from quatkg.errors import QuatkgError
 
 PanelSource = Source | Sequence[np.ndarray] | np.ndarray

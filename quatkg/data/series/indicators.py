@@ -12,8 +12,8 @@ import pandas as pd
 import tqdm
 
 from quatkg import files
-from quatkg.data.downloads import cache_folder
-from quatkg.data.panels import Panel
+from quatkg.data.series.panels import Panel
+from quatkg.data.sources.downloads import cache_folder
 from quatkg.errors import QuatkgError
 
 PRICES = ("open", "high", "low", "close", "volume")

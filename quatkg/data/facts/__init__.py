@@ -1,0 +1,1 @@
+"""Temporal facts and queries: their columns, labels, time steps and splits."""

@@ -1,0 +1,1 @@
+"""From bytes to typed columns and back. Nothing here knows of facts or series."""

@@ -1,0 +1,1 @@
+"""Long tables of series, and the graphs that link to their items."""
