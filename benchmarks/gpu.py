@@ -15,6 +15,7 @@ _ACCURACY = "benchmarks.accuracy --output=gpu_runs.jsonl"
 _SEEDS = " ".join(f"'{name} seed={n}'" for name in ("icews14:paper", "icews14") for n in range(5))
 STEPS = {
     "tests": "pytest -n0 tests/test_gpu.py tests/test_training.py tests/test_solver.py",
+    "devices": "pytest -n0 -rs tests/test_devices.py tests/test_hosts.py",
     "speed": "benchmarks.speed --shapes=icews14,icews05-15,gdelt-shape --dims=256,800,4000",
     "icews14-200-epochs": f"{_ACCURACY} icews14:paper",
     "gdelt-shape-200-epochs": f"{_ACCURACY} 'gdelt data.path=gdelt-shape train.patience=0'",
@@ -30,7 +31,7 @@ def main(names: list[str]) -> int:
     import jax
 
     if jax.default_backend() != "gpu":
-        raise SystemExit('JAX sees no GPU. Install it with: pip install ".[cuda,benchmark,test]"')
+        raise SystemExit('JAX sees no GPU. Install it with: pip install ".[cuda13,benchmark,test]"')
     rows, failed = [], False
     for name in names or STEPS:
         start = time.perf_counter()

@@ -1,5 +1,7 @@
 """Five years of the S&P 500 with 82 indicators, coupled with StockKG. It needs the `stocks` extra.
 
+It keeps the paper's protocol, in which the indicators are computed before any cell is hidden.
+
 python launch.py --config=configs/sp500.py
 python launch.py --config=configs/sp500.py:paper
 """
@@ -14,5 +16,5 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant not in ("", "paper"):
         raise QuatkgError(f"The config sp500 has no variant {variant!r}. Its only one is :paper.")
     config = table_config()
-    config.data.update(name="sp500", graph="stockkg", indicators=True)
+    config.data.update(name="sp500", graph="stockkg", indicators=True, holdout_indicators=True)
     return as_published(config) if variant else config

@@ -28,6 +28,7 @@ import logging
 import os
 import pathlib
 import re
+import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -137,7 +138,7 @@ def _flags() -> flags.FlagValues:
         "input": "predict: a file of head, relation, tail, time, with head or tail empty."
         " update: new rows, with the table's columns.",
         "graph": "update: new links, as head, relation, tail.",
-        "output": "A .csv, .csv.gz or .parquet file in place of standard output."
+        "output": "A .csv, .tsv, .csv.gz, .xlsx or .parquet file in place of standard output."
         " refit: a workdir. report: a file. export: a folder.",
         "coordinator": "To train on several hosts: auto, or host 0's address as HOST:PORT.",
     }.items():
@@ -173,8 +174,12 @@ def _dispatch(argv: Sequence[str]) -> None:
         if not options[required].value:
             raise QuatkgError(f"{command} needs --{required}. See quatkg --help.")
 
-    compiled_code.keep()
+    # Only host 0 would fill the cache, and then skip the autotuning that the others wait for.
+    if not options.coordinator:
+        compiled_code.keep()
     if command not in ("train", "refit", "sweep"):
+        # JAX would claim three quarters of a GPU, which a training run may already hold.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         # Python would spend a fifth of a short command looking for garbage among the imports.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
@@ -183,7 +188,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     elif command == "evaluate":
         print(json.dumps(quatkg.load(options.workdir).metrics, indent=2))
     elif command == "refit":
-        print(json.dumps(quatkg.refit(options.workdir, options.output).metrics, indent=2))
+        _finish(quatkg.refit(options.workdir, options.output), options.output)
     elif command == "sweep":
         config, grid = _override(configs.load_config(options.config), rest), " ".join(options.grid)
         workdir = options.workdir or f"runs/{configs.run_name(options.config)}-sweep"
@@ -206,9 +211,20 @@ def _train(config: ConfigDict, options: flags.FlagValues) -> None:
         logging.getLogger("quatkg").setLevel(logging.WARNING)
     workdir = options.workdir or pathlib.Path("runs", configs.run_name(options.config))
     with hosts.clean_stdout():
-        metrics = quatkg.train(config, workdir=workdir, tensorboard=options.tensorboard).metrics
+        run = quatkg.train(config, workdir=workdir, tensorboard=options.tensorboard)
     if hosts.is_first():
-        print(json.dumps(metrics, indent=2))
+        _finish(run, workdir)
+
+
+def _finish(run: Any, workdir: str | pathlib.Path) -> None:
+    """Prints a new run's metrics for programs, and its scores and what to do next for people."""
+    print(json.dumps(run.metrics, indent=2), flush=True)
+    program = "python launch.py" if sys.argv[0].endswith("launch.py") else "quatkg"
+    scores, command, *arguments = run.summary()
+    lines = [scores, f"The run is in {workdir}. Next:"]
+    for name, more in ((command, arguments), ("report", [])):
+        lines.append(f"  {program} {name} {shlex.join([f'--workdir={workdir}', *more])}")
+    print("", *lines, sep="\n", file=sys.stderr)
 
 
 def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
@@ -225,11 +241,13 @@ def _override(config: ConfigDict, argv: list[str]) -> ConfigDict:
 
 def _answer(command: str, options: flags.FlagValues) -> None:
     """Runs a command that turns a saved run into a table."""
+    from quatkg.data.reading import writing
     from quatkg.runs.workdir import Workdir
 
     folder = Workdir(options.workdir)
-    output = options.output and folder.output(options.output, options.input, options.graph)
     folder.of_task("completion" if command == "predict" else "factorization", command)
+    if output := options.output and folder.output(options.output, options.input, options.graph):
+        writing.require_format(output)
     if command == "update":
         table = quatkg.update(folder.path, options.input, options.graph)
     elif command == "impute":

@@ -29,6 +29,13 @@ class Devices:
         """Every device of every host, or the one that `jax.default_device` has chosen."""
         return cls(jax.device_count() if jax.default_device.value is None else 1)
 
+    def local(self) -> list[Any]:
+        """Those of the devices that this host has."""
+        chosen = jax.default_device.value
+        if self.count > 1 or chosen is None:
+            return jax.local_devices()[: self.count]
+        return jax.local_devices(backend=chosen)[:1] if isinstance(chosen, str) else [chosen]
+
     # Inside a compiled function.
 
     def sum(self, part: Any) -> Any:
@@ -93,7 +100,7 @@ class Devices:
         """A tree of split arrays, of which device k holds `part(k)`."""
         if self.count == 1:
             return jax.device_put(part(0))
-        local, parts = jax.local_devices()[: self.count], []
+        local, parts = self.local(), []
         for k, device in enumerate(local, jax.process_index() * len(local)):
             with jax.default_device(device):
                 parts.append(jax.device_put(jax.tree.map(lambda x: x[None], part(k)), device))

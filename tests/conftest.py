@@ -1,3 +1,4 @@
+import logging
 import os
 import pathlib
 import tempfile
@@ -83,6 +84,15 @@ def own_models():
     """Forgets the models that a test registers."""
     with mock.patch.dict(catalog.MODELS):
         yield
+
+
+@pytest.fixture
+def log(caplog, monkeypatch):
+    """What the package logs. The command line, if a test has run it, has set its own handler."""
+    monkeypatch.setattr(logging.getLogger("quatkg"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("quatkg"), "propagate", True)
+    caplog.set_level(logging.INFO, "quatkg")
+    return caplog
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@ import io
 import json
 import os
 import pathlib
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -30,6 +32,9 @@ def test_train_evaluate_and_predict(command, facts, tmp_path, monkeypatch):
     status, out, err = command(*train)
     metrics = json.loads(pathlib.Path("runs/facts/metrics.json").read_text())
     assert status == 0 and json.loads(out) == metrics and "step" in err
+    assert f"Test MRR {metrics['test']['mrr']:.3f}" in err and "The run is in runs/facts" in err
+    (suggested,) = re.findall("  quatkg (predict .*)", err)
+    assert command(*shlex.split(suggested))[0] == 0
     assert list(metrics["test"]) == ["mrr", "hits@1", "hits@3", "hits@10"]
     assert metrics["test_embedding"] == metrics["test"] and metrics["devices"] == 1
     history = pd.read_json("runs/facts/history.jsonl", lines=True)
@@ -72,6 +77,10 @@ def test_train_evaluate_and_predict(command, facts, tmp_path, monkeypatch):
         ("--config=demo --config.data.time_unit=7", "for dates use"),
         ("--config=demo --config.rerank.candidates=1", "rerank.candidates must be from 2 to 512"),
         ("--config=demo --config.train.augment=1", "train.augment must be from 0 to below 1"),
+        ("--config=demo --config.data.encoding=hex", "data.encoding must be a codec's name"),
+        ("--config=demo --config.data.delimiter=ab", "data.delimiter must be"),
+        ("--config=table --config.data.decimal=x", "data.decimal must be"),
+        ("predict --workdir=RUN --input=q.csv --output=a.xls", "End its name in"),
         ("--config=demo --epochs=3", "epochs"),
         ("--config=demo --workdir=short.csv", "Cannot use short.csv as a workdir"),
         ("--workdir=RUN", "train needs --config"),

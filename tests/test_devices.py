@@ -21,6 +21,7 @@ from quatkg.completion.tquate import TQuatE
 from quatkg.devices import Devices
 from quatkg.factorization import baselines, coupling, fitting, solver
 from quatkg.factorization.shares import Shares
+from quatkg.threads import thread_map
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
 QUERY = {"head": "Amber Bay", "relation": "visits", "time": "2024-01-05", "top": 20}
@@ -69,6 +70,26 @@ def test_scoring_a_batch_in_chunks_changes_nothing(count, monkeypatch):
         results.append(step(*inputs))
     assert len(inputs[1].head) % softmax.most_queries(model) > 0
     chex.assert_trees_all_close(*results, atol=2e-6, rtol=2e-6)
+
+
+@pytest.mark.parametrize("first", [optax.clip_by_global_norm(0.01), optax.scale_by_trust_ratio()])
+def test_an_optimiser_that_takes_norms_sees_the_whole_table(first):
+    whole, results = TQuatE(Sizes(5, 2, 3), 8, init_scale=0.5), []
+    optimizer = optax.chain(first, optax.sgd(1.0, momentum=0.5))
+    start = training.trainer(whole, optimizer).init(jax.random.key(0))
+    batch = examples.training_examples(random_facts(whole.sizes, 7), whole.sizes)
+    for model in (whole, whole.clone(devices=Devices(2))):
+        step = model.devices.compiled(training.trainer(model, optimizer).step, 0, 1, 1)
+        state = step(step(shards.split(model, start), batch)[0], batch)[0]
+        results.append(shards.joined(model, state))
+    np.testing.assert_allclose(*state.params["relation"], atol=1e-6)
+    chex.assert_trees_all_close(*results, atol=1e-5)
+
+
+def test_threads_stay_on_the_chosen_device():
+    with jax.default_device(chosen := jax.devices()[2]):
+        assert thread_map(lambda _: jax.numpy.ones(1).device, range(3)) == [chosen] * 3
+        assert Devices.visible().local() == [chosen]
 
 
 def test_each_device_holds_its_share_and_only_batches_cross():

@@ -1,4 +1,6 @@
 import gzip
+import pathlib
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -6,12 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quatkg import QuatkgError, load_facts, synthetic_facts
-from quatkg.data.reading.writing import csv_chunks
+from quatkg import QuatkgError, load_facts, synthetic_facts, train
+from quatkg.data.facts.folders import SPLITS
+from quatkg.data.reading.writing import csv_chunks, write_table
 
 
 def to_csv(frame):
     return b"".join(csv_chunks(frame)).decode()
+
+
+def workbook(frame):
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(frame, path := pathlib.Path(folder, "a.xlsx"))
+        return path.read_bytes()
 
 
 LABELS = ["NA", "nan", "null", "None", "TRUE", "007", "7", "1e5", "Côte d'Ivoire", 'Sam "Ace" Lee']
@@ -58,6 +67,11 @@ SAVED_AS = {
     "repeats.txt": BARE + BARE,
     "own-output.csv": to_csv(FRAME),
     "facts.csv.gz": gzip.compress(CSV.encode()),
+    "bars.txt": FRAME.to_csv(index=False, sep="|"),
+    "old-mac.csv": CSV.replace("\n", "\r"),
+    "note-of-two-lines.csv": FRAME.assign(note='One, "two"\nand three').to_csv(index=False),
+    "filler.txt": BARE.replace("\n", "\t-1\n"),
+    "facts.xlsx": workbook(FRAME.assign(time=pd.to_datetime(FRAME["time"]))),
     "facts.parquet": FRAME.assign(time=pd.to_datetime(FRAME["time"])).to_parquet(),
 }
 
@@ -92,6 +106,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
         ("head,relation,tail,eventStart,eventEnd\na,r,b,1,2\n", "intervals are not supported"),
         ("head,relation,tail,from,to\na,r,b,2001,2004\n", "intervals are not supported"),
         ("head,relation,tail,date,stop date\na,r,b,1,\na,r,c,1,2\n", "intervals are not"),
+        ("head,relation,tail,day,time\na,r,b,1,10:00\n", "could each be the time"),
+        (HEADER + "a,r,b,10:00\na,r,c,09:00\n", "has no date.*data.date_format=elapsed"),
+        ("a,b;r,s;c,d;1\n", "separated by ';' or by ','.*data.delimiter"),
         ("a r b 1\n", "commas, tabs or semicolons"),
         (HEADER + "a,r,b,1\na,r,b,1\n", "At least 3 distinct facts"),
     ],
@@ -99,6 +116,70 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
 def test_a_bad_file_is_explained(load, content, message):
     with pytest.raises(QuatkgError, match=message):
         load(content)
+
+
+def noted(notes):
+    rows = (f"a{i},r,b{i},{i},{notes.get(i, 'wire')}\n" for i in range(20))
+    return "head,relation,tail,time,source\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    "notes", [{3: '"Talks'}, {3: '"Talks', 9: '"ok"'}, {3: '"Talks', 9: '12"'}, {3: '"', 4: '"'}]
+)
+def test_an_open_quote_is_named_and_takes_in_no_rows(load, notes):
+    with pytest.raises(QuatkgError, match="row 5: a quote opens"):
+        load(noted(notes))
+
+
+def test_an_open_quote_is_found_in_the_last_row_and_in_a_large_file(load):
+    with pytest.raises(QuatkgError, match="row 21: a quote opens"):
+        load(noted({19: '"Talks'}).strip())
+    with pytest.raises(QuatkgError, match="row 5: a quote opens"):
+        load(noted({3: '"Talks'}) + "a,r,b,1,a long enough source\n" * 400_000)
+    assert len(load(noted({3: '12" pipe', 9: '3" nail'})).facts()) == 20
+
+
+def test_an_encoding_and_a_delimiter_can_be_given_and_are_kept(load, log):
+    for encoding in ("cp1252", "utf-16"):
+        graph = load(CSV.encode(encoding), encoding=encoding)
+        assert graph.entities == sorted(LABELS) and graph.dialect.encoding == encoding
+    graph = load("a,b;r,s;c,d;1\na,b;r,s;c,e;1\na,b;r,s;c,d;2\n", delimiter=";")
+    assert graph.entities == ["a,b", "c,d", "c,e"] and graph.dialect.delimiter == ";"
+    assert "separated by ';', with times as plain numbers" in log.text
+
+
+def test_a_list_of_tuples_is_facts():
+    rows = list(FRAME.itertuples(index=False, name=None))
+    assert load_facts(rows).fingerprint() == load_facts(FRAME).fingerprint()
+    with pytest.raises(QuatkgError, match="row 14: the time is empty"):
+        load_facts([*rows, ("a", "r", "b")])
+    with pytest.raises(QuatkgError, match="a path, a DataFrame or a list"):
+        load_facts(7)
+
+
+def test_a_folder_of_ids_has_the_published_candidates_and_names(tmp_path):
+    splits = {"train": "0 \t0\t1\t0\t-1\n1\t1\t10\t24\t-1\n", "valid": "1\t0\t0\t24\t-1\n"}
+    for name, text in (splits | {"test": "10\t0\t0\t0\t-1\n", "stat": "12\t3\t0"}).items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    assert load_facts(tmp_path).sizes == (12, 3, 2)
+    names = "Zed\t0\t1913\nAnn\t1\t####\nBo\t10\t1\nBo\t2\t1\n"
+    (tmp_path / "entity2id.txt").write_text(names)
+    (tmp_path / "relation2id.txt").write_text("sees\t0\nmeets\t1\n")
+    graph = load_facts(tmp_path)
+    assert graph.entities == ["Ann", "Bo #10", "Bo #2", "Zed"]
+    assert graph.relations == ["meets", "sees"]
+    assert graph.splits["train"].tolist() == [[3, 1, 0, 0], [0, 0, 1, 1]]
+    (tmp_path / "relation2id.txt").write_text("sees\t0\n")
+    with pytest.raises(QuatkgError, match="the relation 1, which relation2id.txt lacks"):
+        load_facts(tmp_path)
+
+
+def test_splits_that_follow_one_another_in_time_are_refused(facts, tiny_config, tmp_path):
+    part = pd.cut(pd.to_datetime(facts["time"]).dt.day, [0, 11, 12, 14], labels=SPLITS)
+    with pytest.raises(QuatkgError, match="follow one another in time.*forecasts"):
+        train(tiny_config(), {name: facts[part == name] for name in SPLITS}, workdir=tmp_path / "W")
+    assert not (tmp_path / "W").exists()
+    assert not load_facts({name: facts[k::3] for k, name in enumerate(SPLITS)}).is_split_by_time()
 
 
 def test_columns_name_the_four_roles(load):

@@ -1,7 +1,6 @@
 """Long tables as people save them."""
 
 import gzip
-import logging
 
 import numpy as np
 import pandas as pd
@@ -122,16 +121,12 @@ def test_numbers_and_labels_are_written_as_they_were_read(tmp_path):
     assert back["item"].tolist() == labels and back["=x"].tolist() == values
 
 
-def test_other_columns_pass_through_and_the_log_names_them(tmp_path, caplog, monkeypatch):
+def test_other_columns_pass_through_and_the_log_names_them(tmp_path, log):
     more = FRAME.assign(zip=["00501", "10001"] * 3, big=2**60 + 1, flag=True, empty="")
-    caplog.set_level(logging.INFO, "quatkg.data.series.reader")
-    # The command line, if a test has run it, has given this logger a handler of its own.
-    monkeypatch.setattr(logging.getLogger("quatkg"), "handlers", [])
-    monkeypatch.setattr(logging.getLogger("quatkg"), "propagate", True)
     for panel in (read(tmp_path, more.to_csv(index=False)), load_panel(more)):
         assert_clean(panel)
         assert panel.frame["zip"][0] == "00501" and int(panel.frame["big"][0]) == 2**60 + 1
-    assert caplog.text.count("sector, zip, big, flag, empty") == 2
+    assert log.text.count("sector, zip, big, flag, empty") == 2
     assert_clean(load_panel(FRAME.assign(grade=pd.Categorical([1, 2] * 3))))
     assert load_panel(FRAME, features=["Volume"]).features == ["volume"]
 
@@ -171,7 +166,7 @@ def test_the_item_column_is_found_or_asked_for():
         (CSV.replace("date", "when"), "no time column.*data.time_column"),
         (CSV.replace("sector", "time"), "date, time could each be the time"),
         (CSV.replace("volume", "price"), "two columns named 'price'"),
-        ("item,time,a\nx,1,5%\n", "no column of numbers"),
+        ("item,time,a\nx,1,5 kg\n", "no column of numbers"),
         (CSV.replace("Oil", "Öl").encode("latin-1"), "row 2: not UTF-8"),
         ("", "empty"),
         ("item,time,a\n", "no rows"),

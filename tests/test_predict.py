@@ -7,6 +7,7 @@ import quatkg
 from quatkg import QuatkgError
 from quatkg.completion import ranking
 from quatkg.completion.scoring import as_matrix
+from quatkg.data.reading.labels import nearest
 
 QUERY = {"head": "Amber Bay", "relation": "visits", "time": "2024-01-05"}
 
@@ -87,6 +88,23 @@ def test_a_day_without_facts_lies_between_its_neighbours(run):
 def test_a_bad_query_is_explained(run, change, message):
     with pytest.raises(QuatkgError, match=message):
         run.predict(**{**QUERY, **change})
+
+
+def test_every_bad_row_is_named_at_once(run):
+    changes = [{"head": "Amber"}, {}, {"time": "soon"}, {"head": "Amber"}, {"time": "2030-01-01"}]
+    changes += [{"relation": None}, *({"head": f"x{i}"} for i in range(30))]
+    with pytest.raises(QuatkgError) as error:
+        run.predict(pd.DataFrame([{**QUERY, "tail": None, **change} for change in changes]))
+    lines = [line.removeprefix("the DataFrame, ") for line in str(error.value).splitlines()]
+    assert lines[0].startswith("rows 0, 3: unknown entity 'Amber'. The nearest are 'Amber")
+    assert [line[:6] for line in lines[1:5]] == ["row 2:", "row 4:", "row 5:", "row 6:"]
+    assert lines[-1] == "rows 22 to 35: more such faults."
+
+
+def test_a_name_that_holds_the_label_is_suggested_before_a_like_spelling():
+    names = ["Omicron", "People", "Microsoft Corporation", "Apple Inc.", "Pineapple", "Niger"]
+    for label, meant in {"Microsoft": 2, "apple": 3, "Nigre": 5, "Peple": 1}.items():
+        assert nearest(label, names)[0] == names[meant]
 
 
 def test_integer_labels_and_times_work_from_dataframes(tiny_config, facts):

@@ -41,3 +41,17 @@ def test_one_small_epoch_learns(data_folder, name, path, least):
     config = quatkg.load_config(name, {"model.dim": 64, "train.epochs": 1, "rerank.candidates": 4})
     run = quatkg.train(config, dataclasses.replace(graph, splits=splits))
     assert run.metrics["test"]["mrr"] > least
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "entity"),
+    [
+        ("icews14", [7128, 230, 74_845, 8514, 7371], "Citizen_(Nigeria)"),
+        ("icews18", [23_033, 256, 373_018, 45_995, 49_545], "North Korea"),
+        ("yago", [10_623, 10, 161_540, 19_523, 20_026], "<Getafe_CF>"),
+    ],
+)
+def test_forecasting_folders_are_read_as_published(data_folder, name, counts, entity):
+    graph = quatkg.load_facts(data_folder / "forecast" / name)
+    assert [*graph.sizes[:2], *map(len, graph.splits.values())] == counts
+    assert entity in graph.entities and graph.is_split_by_time()

@@ -126,3 +126,24 @@ def test_new_items_get_their_indicators_and_new_rows_must_bring_them(tmp_path, m
     assert list(short) == list(run.impute()) and short.notna().all(axis=None)
     with pytest.raises(QuatkgError, match="must bring their own"):
         run.stream().update(table[:1].assign(time=100))
+
+
+def test_indicators_change_neither_the_fills_of_prices_nor_their_score(tmp_path, monkeypatch):
+    monkeypatch.setenv("QUATKG_CACHE", str(tmp_path))
+    table = prices(100).assign(item="a", time=range(100))
+    table.loc[[40, 41, 70], "close"] = np.nan
+    columns, settings = list(indicators.PRICES), {"model.rank": 2}
+    plain = quatkg.train(quatkg.load_config("table", settings), table)
+    settings["data.indicators"] = True
+    run = quatkg.train(quatkg.load_config("table", settings), table, workdir=tmp_path / "W")
+    settings["data.holdout_indicators"] = True
+    paper = quatkg.train(quatkg.load_config("table", settings), table)
+    for same in (run, quatkg.load(tmp_path / "W"), quatkg.refit(tmp_path / "W")):
+        assert same.metrics["test"] == plain.metrics["test"] and len(same.errors()) == 5
+        pd.testing.assert_frame_equal(same.impute()[columns], plain.impute()[columns])
+        assert len(same.factors()["features"]) == 87 and same.impute().notna().all(axis=None)
+    returns = 100 * run.impute()["close"].pct_change()
+    np.testing.assert_allclose(run.impute()["others_dr"][1:], returns[1:], atol=1e-4)
+    assert "87 features" in str(quatkg.report(run))
+    assert paper.metrics["test"]["cells"] > 10 * plain.metrics["test"]["cells"]
+    np.testing.assert_allclose(paper.impute()["close"], plain.impute()["close"], rtol=0.02)

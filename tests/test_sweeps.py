@@ -42,6 +42,14 @@ def test_a_sweep_sums_up_its_seeds_and_resumes(command, tiny_config, tmp_path, m
     assert status == 2 and "model.dim=32, not 8" in error
 
 
+def test_runs_with_and_without_a_reranker_are_ranked_on_the_same_facts(tiny_config):
+    facts = quatkg.synthetic_facts(entities=20, days=56, facts=2500)
+    config = tiny_config(train__epochs=1, rerank__candidates=8)
+    table = quatkg.sweep(config, {"rerank.enabled": [True, False]}, facts)
+    assert table["valid_mean"][0] > table["valid_embedding_mean"][0]
+    assert table["valid_embedding_mean"][0] == table["valid_mean"][1]
+
+
 def test_the_lowest_error_wins_and_a_diverged_setting_cannot(monkeypatch):
     def train(config, *args, **kwargs):
         if config.model.name == "kg-ctf-m" and config.seed:

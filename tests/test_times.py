@@ -25,10 +25,47 @@ def labels(texts, facts=1000, **options):
         ["4/25/2014", "3/6/2014"],
         ["4/25/14", "3/6/14"],
         ["25/04/2014", "2014-03-06"],
+        ["25042014", "6032014"],
+        ["Friday, April 25th, 2014 at 9:05\u202fPM", "06MAR2014:10:00:00"],
+        ["Fri Apr 25 20:19:24 +0000 2014", "05/Mar/2014:23:55:36 -0700"],
+        ["20140425T101500Z", "2014-W10-4"],
     ],
 )
 def test_dates_in_any_spelling(texts):
     assert labels(texts) == ["2014-04-25", "2014-03-06"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["12.2019", "01.2020", "3.202"], ["2019-12-01", "2020-01-01", "2020-03-01"]),
+        (["12/2023", "Jan 2024", "2024M02"], ["2023-12-01", "2024-01-01", "2024-02-01"]),
+        (["2023Q4", "Q1 2024", "2024-Q2"], ["2023-10-01", "2024-01-01", "2024-04-01"]),
+        (["2023-W52", "2024W01"], ["2023-12-25", "2024-01-01"]),
+        (["30-Dec-65", "30-Dec-05"], ["1965-12-30", "2005-12-30"]),
+        (["47:37", "0:07", "100:00"], ["47:37:00", "0:07:00", "100:00:00"]),
+    ],
+)
+def test_months_quarters_weeks_and_elapsed_times(texts, expected):
+    assert labels(texts) == expected
+
+
+def test_an_offset_after_gmt_keeps_its_sign():
+    texts = ["Sun Oct 27 2024 02:30:00 GMT+0200 (CEST)", "Sun Oct 27 2024 02:00:00 GMT+0100"]
+    assert labels(texts, unit="minute") == ["2024-10-27T00:30", "2024-10-27T01:00"]
+
+
+def test_a_format_reads_numbers_that_lost_a_zero_and_years_of_two_digits():
+    assert labels(["1022024", "5012024"], date_format="%d%m%Y") == ["2024-02-01", "2024-01-05"]
+    assert labels(["01/02/65", "01/02/05"], date_format="%d/%m/%y") == ["1965-02-01", "2005-02-01"]
+    assert labels(["300124", "10224"], date_format="numbers") == ["300124", "10224"]
+    assert labels(["201112", "201201"]) == ["201112", "201201"]
+
+
+@pytest.mark.parametrize("unit", ["year", "month", "week", "hour"])
+def test_a_steps_label_is_a_query_for_that_step(unit):
+    timeline, _ = make_timeline(["2014-03-06 10:59", "2016-05-01 00:00"], 2, unit)
+    assert timeline.locate([timeline.label(1), timeline.label(0)])[0].tolist() == [[1, 1], [0, 0]]
 
 
 def test_numbers_are_ordered_as_numbers():
@@ -38,7 +75,19 @@ def test_numbers_are_ordered_as_numbers():
 
 
 @pytest.mark.parametrize(
-    "texts", [["03/04/2014", "05/06/2014"], ["25/04/2014", "04/25/2014"], ["14-03-06", "14-04-07"]]
+    "texts",
+    [
+        ["03/04/2014", "05/06/2014"],
+        ["25/04/2014", "04/25/2014"],
+        ["14-03-06", "14-04-07"],
+        ["01022024", "02022024"],
+        ["300124", "010224"],
+        ["122023", "012024"],
+        ["30.01", "01.02"],
+        ["2019.9", "2019.10"],
+        ["1-Jan-45", "1-Jan-55"],
+        ["23:50", "00:10"],
+    ],
 )
 def test_ambiguous_dates_name_the_setting(texts):
     with pytest.raises(QuatkgError, match="data.date_format"):

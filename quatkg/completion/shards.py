@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
 from quatkg.completion.model import Model
@@ -32,6 +34,45 @@ def joined(model: Model, tables: Any) -> Any:
 def agreed(model: Model, tables: Any) -> Any:
     """Makes the copies of each repeated table equal. On GPUs they differ by the order of sums."""
     return _map(tables, lambda x: x, model.devices.max)
+
+
+def spanning(model: Model, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """An optimiser that updates the split entity table as it would the whole.
+
+    One that acts on each number alone, as Adagrad does, is unchanged. Any other, such as one that
+    clips by the global norm, is run on the whole table, which each device gathers.
+    """
+    devices, entities = model.devices, model.sizes.entities
+    if devices.count == 1:
+        return optimizer
+
+    def own(table: Array) -> Array:
+        spare = [(0, model.held * devices.count - entities)] + [(0, 0)] * (table.ndim - 1)
+        rows = jnp.pad(table, spare)
+        return jax.lax.dynamic_slice_in_dim(rows, devices.offset(model.held), model.held)
+
+    def update(*parts: Any) -> Any:
+        if not _mixes_rows(
+            jax.make_jaxpr(optimizer.update)(*parts).jaxpr, parts[0]["entity"].shape
+        ):
+            return optimizer.update(*parts)
+        wholes = _map(parts, lambda x: devices.concatenate(x, 0)[:entities], lambda x: x)
+        return _map(optimizer.update(*wholes), own, lambda x: x)
+
+    return optax.GradientTransformation(optimizer.init, update)
+
+
+def _mixes_rows(program: Any, shape: tuple[int, ...]) -> bool:
+    """Whether a jaxpr takes an array of this shape to another shape, or draws one at random."""
+    for equation in program.eqns:
+        if inner := list(jax.extend.core.jaxprs_in_params(equation.params)):
+            if any(_mixes_rows(part, shape) for part in inner):
+                return True
+            continue
+        taken, made = ({v.aval.shape for v in part} for part in (equation.invars, equation.outvars))
+        if equation.primitive.name == "random_bits" or (shape in taken and made != {shape}):
+            return True
+    return False
 
 
 def logits(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
+from quatkg.completion import shards
 from quatkg.completion.examples import Batch, take
 from quatkg.completion.losses import loss
 from quatkg.completion.model import Model, Params, init_params
@@ -50,6 +51,7 @@ def trainer(
         precision: Of the matrix products: `float32` or `bfloat16`.
         axis_name: A `pmap` or `vmap` axis over which batches are split and the state is repeated.
     """
+    optimizer = shards.spanning(model, optimizer)
 
     def init(key: Array) -> TrainState:
         params = init_params(model, key)

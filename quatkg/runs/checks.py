@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from quatkg.errors import QuatkgError
 
 _TYPES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+_DELIMITER = re.compile(r"|tab|[\t !#-/:-@^-`|~]")
 
 
 def flatten(config: Mapping[str, Any] | ConfigDict) -> dict[str, Any]:
@@ -51,10 +52,12 @@ class Checker:
             require_field(config, field)
             require_type(field, self._values[field], default)
         self.require("seed", lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
-        accepted = "empty, or a strftime format such as %d/%m/%Y"
-        self.require("data.date_format", lambda value: not value or _is_format(value), accepted)
+        accepted = "empty, numbers, elapsed, or a strftime format such as %d/%m/%Y"
+        self.require("data.date_format", _is_format, accepted)
+        self.require("data.encoding", _is_encoding, "a codec's name, such as cp1252 or utf-16")
+        self.require("data.delimiter", _DELIMITER.fullmatch, "empty, tab, or one sign such as ;")
 
-    def require(self, field: str, test: Callable[[Any], bool], accepted: str) -> None:
+    def require(self, field: str, test: Callable[[Any], object], accepted: str) -> None:
         """The field must pass `test`, which `accepted` puts in words."""
         if not test(self._values[field]):
             raise QuatkgError(f"{field} must be {accepted}, not {self._values[field]!r}.")
@@ -70,7 +73,17 @@ class Checker:
             self.require(field, lambda value: least <= value < math.inf, f"{least} or more")
 
 
+def _is_encoding(name: str) -> bool:
+    try:
+        return "a".encode(name).decode(name) == "a"
+    except (LookupError, ValueError):
+        return False
+
+
 def _is_format(text: str) -> bool:
     """Whether it has directives, all known and none twice. pandas' `mixed` would be a guess."""
     directives = re.findall("%:?(.?)", text.replace("%%", ""))
-    return 0 < len(directives) == len(set(directives) & set("aAbBcdfGHIjmMpSuUVwWxXyYzZ"))
+    known = set(directives) & set("aAbBcdfGHIjmMpSuUVwWxXyYzZ")
+    if known & set("UVW") and not known & set("aAuw"):  # A week with no day would be ignored.
+        return False
+    return text in ("", "numbers", "elapsed") or 0 < len(directives) == len(known)

@@ -78,6 +78,21 @@ class Completer:
             "data": self.graph.summary(),
         }
 
+    def summary(self) -> tuple[str, ...]:
+        """The scores in words, and then a command to try, with its flags."""
+        test, alone = self.metrics["test"], self.metrics["test_embedding"]
+        scores = f"Test MRR {test['mrr']:.3f}"
+        if self.metrics["reranked"]:
+            scores += f" ({alone['mrr']:.3f} without the re-ranker)"
+        scores += (
+            f". The right answer is first in {test['hits@1']:.0%} of test queries, and among the"
+            f" first ten in {test['hits@10']:.0%}."
+        )
+        graph, (head, relation, _, step) = self.graph, self.graph.splits["test"][0]
+        query = graph.entities[head], graph.relations[relation], graph.timeline.label(step)
+        flags = (f"--{k}={v}" for k, v in zip(("head", "relation", "time"), query, strict=True))
+        return scores, "predict", *flags
+
     def evaluate(self, split: str = "test") -> dict[str, float]:
         """Time-aware filtered MRR and Hits@1, 3 and 10, over head and tail queries.
 
@@ -85,6 +100,11 @@ class Completer:
         and valid alone, and with a re-ranker covers only facts held back from it.
         """
         return ranking.metrics(self._judge(split)[0].rank)
+
+    def validate(self, facts: np.ndarray) -> dict[str, dict[str, float]]:
+        """`valid` and `valid_embedding`, as in `metrics`, on these of the validation facts."""
+        final, alone = (ranking.metrics(verdict.rank) for verdict in self._judged(facts, "valid"))
+        return {"valid": final, "valid_embedding": alone}
 
     def ranks(self, split: str = "test") -> pd.DataFrame:
         """The ranks behind `evaluate`: two rows for each fact, its tail's and then its head's.
@@ -158,7 +178,7 @@ class Completer:
             table = read_quadruples(pd.DataFrame([single], columns=list(ROLES)))
             table = dataclasses.replace(table, name="The query", numbered=False)
         else:
-            table = read_quadruples(queries)
+            table = read_quadruples(queries, dialect=self.graph.dialect)
         entities, relations = self._labels
         asked = encode_queries(table, entities, relations, self.graph.timeline)
         top, most = min(top, len(entities)), self.stages.pipeline.most_queries
@@ -200,14 +220,15 @@ class Completer:
         if split not in ("valid", "test"):
             raise QuatkgError(f"The split must be valid or test, not {split!r}.")
         if split not in self._verdicts:
-            if split == "valid":
-                index = known.index_facts(self.graph.facts("train", "valid"), self.model.sizes)
-            else:
-                index = self._known
-            self._verdicts[split] = self.stages.pipeline.judge(
-                self.embedding, self._judged_facts(split), index, self._index("train")
-            )
+            self._verdicts[split] = self._judged(self._judged_facts(split), split)
         return self._verdicts[split]
+
+    def _judged(self, facts: np.ndarray, split: str) -> tuple[Verdicts, Verdicts]:
+        if split == "valid":
+            index = known.index_facts(self.graph.facts("train", "valid"), self.model.sizes)
+        else:
+            index = self._known
+        return self.stages.pipeline.judge(self.embedding, facts, index, self._index("train"))
 
     def _judged_facts(self, split: str) -> np.ndarray:
         held_back = self.stages.held_back

@@ -14,6 +14,7 @@ from quatkg.completion.model import Model, Sizes
 from quatkg.completion.shortlists import Embedding
 from quatkg.data.facts.graph import SPLITS, FactSource, Graph, load_facts
 from quatkg.data.facts.timeline import Timeline
+from quatkg.data.reading.cells import Dialect
 from quatkg.data.sources import downloads
 from quatkg.data.sources.synthetic import synthetic_facts
 from quatkg.devices import Devices
@@ -33,6 +34,12 @@ def train(config: ConfigDict, data: FactSource | Graph | None, folder: Workdir |
         check_config(config)
         graph = data if isinstance(data, Graph) else _load_graph(config, data)
         _log_data(graph)
+        if graph.is_split_by_time():
+            raise QuatkgError(
+                "These splits follow one another in time. That asks for forecasts, and completion"
+                " learns nothing of a time that train lacks.\nTo fill gaps instead, set data.path"
+                " to one file of all the facts, which is split at random."
+            )
         model = _model(config.model.to_dict(), graph)
         hardware.require_room(model, min(config.train.batch_size, 2 * len(graph.splits["train"])))
     require_one_run(config, graph.fingerprint)
@@ -43,6 +50,7 @@ def train(config: ConfigDict, data: FactSource | Graph | None, folder: Workdir |
         if folder:
             precision = _claim(folder, config, graph, precision)
             folder.require_shared()
+            folder.add_sources(graph.files)
         best, progress = fit(config, graph, model, precision, folder)
         embedding = Embedding.of(model, best, precision)
         stages = reranking.load(folder, progress.best_epoch) if folder else None
@@ -64,7 +72,8 @@ def load(folder: Workdir) -> Completer:
     labels = folder.read_json("labels.json")
     with files.reading(folder.path / "facts.npz") as path, np.load(path) as facts:
         splits = {split: facts[split] for split in SPLITS}
-    graph = Graph(labels["entities"], labels["relations"], Timeline(**labels["timeline"]), splits)
+    timeline, dialect = Timeline(**labels["timeline"]), Dialect(**labels.get("dialect", {}))
+    graph = Graph(labels["entities"], labels["relations"], timeline, splits, dialect=dialect)
     model = _model(record["config"]["model"], graph)
     if (stages := reranking.load(folder, progress["best_epoch"])) is None:
         _log.warning("This run is not yet calibrated or re-ranked. Its training command does that.")
@@ -104,6 +113,8 @@ def _load_graph(config: ConfigDict, source: FactSource | None) -> Graph:
         columns=data.columns.split(",") if data.columns else (),
         time_unit=data.time_unit,
         date_format=data.date_format,
+        encoding=data.encoding,
+        delimiter=data.delimiter,
     )
 
 

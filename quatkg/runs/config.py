@@ -16,13 +16,14 @@ from quatkg.errors import QuatkgError
 from quatkg.runs.checks import Checker, require_field, require_type
 
 CANDIDATES = range(2, 513)
+DIALECT = {"encoding": "utf-8", "delimiter": "", "date_format": ""}
 
 
 def default_config() -> ConfigDict:
     """Every field for completion, with its default. docs/config.md describes them."""
     fields = {
         "seed": 0,
-        "data": {"name": "", "path": "", "columns": "", "time_unit": "auto", "date_format": ""},
+        "data": {"name": "", "path": "", "columns": "", "time_unit": "auto", **DIALECT},
         "model": {
             "name": "tquate",
             "dim": 800,

@@ -38,7 +38,9 @@ class EpochRunner:
         self.steps = math.ceil(len(data.head) / batch_size)
         # The arithmetic on a batch's rows costs about as much as 1,500 more entities.
         flops = 6 * batch_size * model.dim * (model.held + 1500)
-        budget = _FLOPS_PER_SCAN["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+        budget = _FLOPS_PER_SCAN[
+            "cpu" if model.devices.local()[0].platform == "cpu" else "accelerator"
+        ]
         self._length = math.ceil(self.steps / math.ceil(self.steps * flops / budget))
 
         self._devices = model.devices

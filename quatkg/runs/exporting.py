@@ -17,7 +17,7 @@ _ARRAYS = "arrays.npz"
 def export(tables: Mapping[str, pd.DataFrame], folder: pathlib.Path) -> None:
     """Writes a Parquet file for each table, and all as arrays. Only an export is overwritten."""
     names = [f"{name}.parquet" for name in tables] + [_ARRAYS]
-    earlier = _listed(folder)
+    earlier = listed(folder)
     for name in {*names, _LIST}.difference(earlier):
         if (folder / name).exists():
             raise QuatkgError(f"An export would overwrite {folder / name}. Choose another folder.")
@@ -40,7 +40,7 @@ def export(tables: Mapping[str, pd.DataFrame], folder: pathlib.Path) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def _listed(folder: pathlib.Path) -> set[str]:
+def listed(folder: pathlib.Path) -> set[str]:
     """The files of an earlier export in this folder."""
     listing = files.read_json(folder / _LIST) if (folder / _LIST).is_file() else None
     if not isinstance(listing, dict) or "quatkg" not in listing:

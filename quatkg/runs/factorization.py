@@ -1,9 +1,11 @@
 """Fits a factorization from a config."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import logging
+import pathlib
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,10 @@ from ml_collections import ConfigDict
 from quatkg import memory
 from quatkg.data.reading.tables import Source
 from quatkg.data.series import links
+from quatkg.data.series.indicators import add_indicators, without_indicators
 from quatkg.data.series.panels import Panel
 from quatkg.data.series.reader import PanelSource
-from quatkg.data.sources import downloads
+from quatkg.data.sources import downloads, local
 from quatkg.data.sources.synthetic_stocks import synthetic_stocks
 from quatkg.devices import Devices
 from quatkg.errors import QuatkgError
@@ -25,9 +28,9 @@ from quatkg.factorization.smoother import MOST_FEATURES
 from quatkg.runs import fit_files, hosts
 from quatkg.runs.factorized import Factorization, read_panel
 from quatkg.runs.held_out import Tally
-from quatkg.runs.imputing import fit_panel
+from quatkg.runs.imputing import filled_alone, fit_panel
 from quatkg.runs.replay import replay
-from quatkg.runs.table_config import check_table_config
+from quatkg.runs.table_config import check_table_config, dialect
 from quatkg.runs.workdir import Workdir, require_one_run
 
 _log = logging.getLogger(__name__)
@@ -39,24 +42,30 @@ def train(
     """Scores the method on a hold-out, and then continues the fit on every observed cell."""
     with hosts.together():
         check_table_config(config)
-        panel, triples = _load(config, data, graph)
+        panel, triples, files = _load(config, data, graph)
     pyarrow.default_memory_pool().release_unused()  # It would keep what the files' text took.
-    return _run(config, panel, triples, folder)
+    return _run(config, panel, triples, files, folder)
 
 
-def refit(run: Factorization, folder: Workdir | None) -> Factorization:
+def refit(run: Factorization, files: list[pathlib.Path], folder: Workdir | None) -> Factorization:
     """Fits every row of a run afresh, those of its updates too, from their observed cells."""
     config, schema = ConfigDict(run.config.to_dict()), run.panel.schema
-    config.data.update(name="", path="", graph="", indicators=False)
+    config.data.update(name="", path="", graph="", indicators=schema.indicators > 0)
     config.data.update(item_column=schema.item_column, time_column=schema.time_column)
     config.replay.history = 0.0
     rows = len(run.panel.order)
     panel = run.panel.emptied(lambda j: np.unpackbits(run.blank[j], count=rows) > 0)
-    return _run(config, panel, run.triples, folder)
+    if not config.data.holdout_indicators:
+        panel = without_indicators(panel)
+    return _run(config, panel, run.triples, files, folder)
 
 
 def _run(
-    config: ConfigDict, panel: Panel, triples: pd.DataFrame | None, folder: Workdir | None
+    config: ConfigDict,
+    panel: Panel,
+    triples: pd.DataFrame | None,
+    files: list[pathlib.Path],
+    folder: Workdir | None,
 ) -> Factorization:
     _require_room(config, panel)
     fingerprint = functools.cache(functools.partial(_fingerprint, panel, triples))
@@ -65,17 +74,18 @@ def _run(
         if folder:
             _claim(folder, config, fingerprint())
             folder.require_shared()
+            folder.add_sources(files)
         if folder and folder.latest_step() == config.train.iterations:
             _log.info("The run is complete.")
             run = fit_files.load(folder)
         else:
-            run = _fit(config, panel, triples)
+            run = (_fit_with_indicators if config.data.indicators else _fit)(config, panel, triples)
             if folder:
                 fit_files.save(folder, run)
         if folder:
             folder.write_history(run.history)
             folder.write_json("metrics.json", run.metrics)
-    return run
+    return dataclasses.replace(run, files=[path.resolve() for path in files])
 
 
 @hosts.together()
@@ -106,12 +116,43 @@ def _claim(folder: Workdir, config: ConfigDict, fingerprint: str) -> None:
     folder.claim(task="factorization", config=config.to_dict(), fingerprint=fingerprint)
 
 
+def _fit_with_indicators(
+    config: ConfigDict, panel: Panel, triples: pd.DataFrame | None
+) -> Factorization:
+    """Indicators know no more than the prices, whose blanks are therefore filled without them."""
+    if config.data.holdout_indicators:
+        _log.info(
+            "This is the paper's protocol: indicators are computed before cells are hidden, so a"
+            " hidden price shows through them. The score is not what a missing price costs."
+        )
+        own, run = without_indicators(panel), _fit(config, panel, triples)
+        prices, frame = filled_alone(config, own).frame, run.panel.frame.copy(deep=False)
+        for name in own.features:
+            frame[name] = prices[name]
+        return dataclasses.replace(run, panel=dataclasses.replace(run.panel, frame=frame))
+    scored = _fit(config, panel, triples)
+    wide = add_indicators(scored.panel)
+    _require_room(config, wide)
+    _log.info("Fitting again, with %d indicators of the filled prices.", wide.schema.indicators)
+    rank = min(config.model.rank, len(wide.features))
+    final = fit_panel(config, wide, scored.links, 0)[0]
+    return dataclasses.replace(
+        scored,
+        panel=wide.filled(final.completed),
+        blank=np.concatenate([scored.blank, wide.blank()[len(scored.blank) :]]),
+        learnt=final.learnt,
+        metrics=scored.metrics | ({"rank": rank} if "rank" in scored.metrics else {}),
+    )
+
+
 def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Factorization:
     config, blank = ConfigDict(config.to_dict()), panel.blank()
     counts = {"items": len(panel.items), "rows": len(panel.order), "features": len(blank)}
     counts["blanks"] = int(np.bitwise_count(blank).sum())
     method, rank = METHODS.get(config.model.name), min(config.model.rank, len(blank))
-    triples = triples if method and method.coupled else None
+    if triples is not None and not (method and method.coupled):
+        _log.info("%s uses no graph, so the links are left out.", config.model.name)
+        triples = None
     linked = None if triples is None else links.link(triples, panel.items, rank)
     counts |= {} if triples is None else links.summary(triples, panel.items)
     _log.info("Data: %s.", ", ".join(f"{k.replace('_', ' ')} {n:,}" for k, n in counts.items()))
@@ -147,7 +188,7 @@ def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Fact
 
 def _load(
     config: ConfigDict, source: PanelSource | None, graph: Source | None
-) -> tuple[Panel, pd.DataFrame | None]:
+) -> tuple[Panel, pd.DataFrame | None, list[pathlib.Path]]:
     data = config.data
     if graph is None and data.graph:
         graph = data.graph
@@ -161,5 +202,5 @@ def _load(
         source = downloads.fetch(data.name) / file
     elif source is None:
         raise QuatkgError("Set data.path to your table, as in --config.data.path=prices.csv.")
-    triples = None if graph is None else links.load_triples(graph)
-    return read_panel(config, source), triples
+    triples = None if graph is None else links.load_triples(graph, dialect(config))
+    return read_panel(config, source), triples, local.files_of(source, graph)

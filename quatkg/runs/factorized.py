@@ -1,25 +1,28 @@
 """A finished factorization: the filled table, the labelled factors, and new items."""
 
 import dataclasses
-import difflib
+import pathlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from quatkg.data.reading.labels import nearest
 from quatkg.data.reading.tables import Source
 from quatkg.data.series import links as graphs
-from quatkg.data.series.indicators import add_indicators
+from quatkg.data.series.indicators import add_indicators, require_prices
 from quatkg.data.series.links import ItemLinks
-from quatkg.data.series.panels import Panel, Schema
+from quatkg.data.series.panels import Panel
 from quatkg.data.series.reader import PanelSource, load_panel
 from quatkg.errors import QuatkgError
 from quatkg.factorization import components
 from quatkg.factorization.coupling import entity_maps
 from quatkg.factorization.streaming import Learnt
-from quatkg.runs.imputing import Imputation, packed_links
+from quatkg.runs.imputing import Imputation, filled_alone, packed_links
 from quatkg.runs.stream import Stream
+from quatkg.runs.table_config import dialect
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -37,6 +40,7 @@ class Factorization:
         history: The `step`, `loss` and `seconds` of each sweep, or of each update in a replay.
         held_out: What `errors` reads, and the fills of a few hidden cells.
         updates: The `step`, `rows`, `loss` and `seconds` of each update to the saved fit.
+        files: The files that it was read from.
     """
 
     config: ConfigDict
@@ -49,16 +53,30 @@ class Factorization:
     history: list[dict[str, Any]]
     held_out: dict[str, Any] = dataclasses.field(default_factory=dict)
     updates: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    files: Sequence[pathlib.Path] = ()
 
     def impute(self) -> Any:
         """The table or the arrays as they came, with every blank of a feature filled."""
         return self.panel.as_given()
 
+    def summary(self) -> tuple[str, ...]:
+        """The scores in words, and then a command to try, with its flags."""
+        scores = f"Blanks filled: {np.bitwise_count(self.blank).sum():,}. "
+        if test := self.metrics.get("test"):
+            line = self.metrics["test_interpolation"]["rmse"]
+            scores += (
+                f"On {test['cells']:,} hidden cells the RMSE is {test['rmse']:.3f} standard"
+                f" deviations, and interpolation's is {line:.3f}."
+            )
+        else:
+            scores += "No cells were hidden for a test, so there is no score."
+        return scores, "impute", "--output=filled.csv"
+
     def errors(self) -> pd.DataFrame:
         """For each feature, its number of test `cells` and its RMSE under each `test` metric."""
         if not (sums := self.held_out.get("sums")):
             raise QuatkgError("This fit kept no test errors. Fit again with data.holdout above 0.")
-        index = pd.Index(self.panel.features, name="feature")
+        index = pd.Index(self.panel.features[: len(sums["test"][1])], name="feature")
         table = {
             name: (pd.Series(squares, index) / cells) ** 0.5
             for name, (squares, cells) in sums.items()
@@ -96,8 +114,9 @@ class Factorization:
         """The other items whose components are nearest in strength to this one's."""
         items = self.panel.items
         if str(item) not in items:
-            nearest = difflib.get_close_matches(str(item), items, 3, 0)
-            raise QuatkgError(f"There is no item {item!r}. The nearest are {nearest}.")
+            raise QuatkgError(
+                f"There is no item {item!r}. The nearest are {nearest(str(item), items)}."
+            )
         if top < 1:
             raise QuatkgError(f"top must be 1 or more, not {top}.")
         strengths, own = self.strengths().to_numpy(), str(item)
@@ -112,8 +131,13 @@ class Factorization:
             data: Their series, with this fit's features.
             graph: Their links. By default, those in the fit's own graph.
         """
-        panel, learnt = read_panel(self.config, data, self.panel.schema), self._learnt()
-        triples = self.triples if graph is None else graphs.load_triples(graph)
+        config, schema, learnt = self.config, self.panel.schema, self._learnt()
+        kept = len(schema.features) - schema.indicators
+        like = dataclasses.replace(schema, features=schema.features[:kept])
+        panel = given = load_panel(data, dialect=dialect(config), like=like)
+        if schema.indicators:
+            panel = add_indicators(filled_alone(config, given), schema.features[kept:])
+        triples = self.triples if graph is None else graphs.load_triples(graph, dialect(config))
         links = None
         if self.links and triples is not None:
             own = self.config.model.entities == "per-item"
@@ -128,9 +152,8 @@ class Factorization:
         packed = packed_links(self.config, links, len(panel.items))
         fitted = Imputation(self.config, panel, packed, start=learnt, frozen=True)
         filled = panel.filled(fitted.completed)
-        return Factorization(
-            self.config, filled, panel.blank(), triples, links, fitted.learnt, {}, []
-        )
+        blank = np.concatenate([given.blank(), panel.blank()[kept:]])
+        return Factorization(self.config, filled, blank, triples, links, fitted.learnt, {}, [])
 
     def stream(self) -> Stream:
         """A stream that goes on from this fit. Updating it leaves the fit as it is."""
@@ -156,19 +179,16 @@ class Factorization:
         return rows.to_numpy(m.dtype), index
 
 
-def read_panel(config: ConfigDict, source: PanelSource, like: Schema | None = None) -> Panel:
-    """Reads series as a config says. With `like`, they must have that table's features."""
+def read_panel(config: ConfigDict, source: PanelSource) -> Panel:
+    """Reads series as a config says. Indicators are added now only under the paper's protocol."""
     data = config.data
-    added: list[str] = []
-    if like and like.indicators:
-        read, added = like.features[: -like.indicators], like.features[-like.indicators :]
-        like = dataclasses.replace(like, features=read)
     panel = load_panel(
         source,
         item_column=data.item_column,
         time_column=data.time_column,
         features=data.features.split(",") if data.features else (),
-        date_format=data.date_format,
-        like=like,
+        dialect=dialect(config),
     )
-    return add_indicators(panel, added) if data.indicators or added else panel
+    if data.indicators:
+        require_prices(panel)
+    return add_indicators(panel) if data.indicators and data.holdout_indicators else panel

@@ -1,5 +1,6 @@
 """The loop over epochs: validation, early stopping, checkpoints and resuming."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -135,7 +136,8 @@ def _start(
     key = jax.random.key(config.seed)
     if workdir is None or (step := workdir.latest_step()) is None:
         if model.devices.count > 1:  # The whole table may not fit on one accelerator.
-            key = jax.device_put(key, jax.local_devices(backend="cpu")[0])
+            with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave out the CPU.
+                key = jax.device_put(key, jax.local_devices(backend="cpu")[0])
         return shards.split(model, init(key)), {}, Progress()
     names = ["best", "average"] if config.train.average else ["best"]
     groups, progress = checkpoints.restore(workdir.checkpoints, step, "params", "adagrad", *names)

@@ -7,16 +7,19 @@ import jax
 from quatkg import memory
 from quatkg.completion.model import Model, init_params
 from quatkg.completion.softmax import most_queries
+from quatkg.devices import ONE
 
 
 def fastest_precision() -> str:
-    """`bfloat16` where the default device multiplies it natively, else `float32`."""
-    device = jax.local_devices()[0]
+    """`bfloat16` where the default device is known to multiply it natively, else `float32`."""
+    device = ONE.local()[0]
     if device.platform == "cpu":
         cpuinfo = pathlib.Path("/proc/cpuinfo")
         native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
     else:
-        native = float(getattr(device, "compute_capability", 8)) >= 8
+        # NVIDIA's is a number. Other makers' is a name, such as gfx942, and a TPU has none.
+        major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+        native = device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
     return "bfloat16" if native else "float32"
 
 
@@ -31,7 +34,7 @@ def training_bytes(model: Model, batch_size: int) -> int:
 
 def require_room(model: Model, batch_size: int) -> None:
     """Raises `QuatkgError` if training needs more memory than each device has."""
-    local = jax.local_devices()[: model.devices.count]
+    local = model.devices.local()
     stats = local[0].memory_stats() or {}
     entities, _, times = model.sizes
     memory.require(

@@ -160,6 +160,15 @@ def fit_panel(
     return final, fit or final.fit, scores
 
 
+def filled_alone(config: ConfigDict, panel: Panel) -> Panel:
+    """A panel with its blanks filled by a fit of its own, with no graph."""
+    return (
+        panel.filled(fit_panel(config, panel, None, 0)[0].completed)
+        if panel.blank().any()
+        else panel
+    )
+
+
 def _factorize(
     config: ConfigDict,
     values: np.ndarray,

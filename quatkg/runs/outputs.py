@@ -5,6 +5,7 @@ import pathlib
 from typing import TYPE_CHECKING, Any
 
 from quatkg import files
+from quatkg.data.sources import local
 from quatkg.errors import QuatkgError
 from quatkg.runs import exporting, tasks
 from quatkg.runs.workdir import Workdir
@@ -20,7 +21,10 @@ def export(run: Any, output: str | os.PathLike[str]) -> None:
         run: A workdir, a `Completer` or a `Factorization`.
         output: The folder. Of what it holds, only an earlier export is replaced.
     """
-    path, run = _output(_workdir(run), output), _opened(run)
+    folder, run = _workdir(run), _opened(run)
+    path = _output(folder, run, output)
+    for earlier in exporting.listed(path):
+        _output(folder, run, path / earlier)
     exporting.export(run.embeddings() if _completes(run) else run.factors(), path)
 
 
@@ -36,7 +40,8 @@ def report(run: Any, output: str | os.PathLike[str] | None = None) -> "Page":
 
     folder = _workdir(run)
     output = folder.path / "report.html" if folder and not output else output
-    path, run = _output(folder, output) if output else None, _opened(run)
+    run = _opened(run)
+    path = _output(folder, run, output) if output else None
     page = Page(folder.path.resolve().name if folder else "quatkg report")
     with figures.styled():
         if _completes(run):
@@ -58,8 +63,10 @@ def _workdir(run: Any) -> Workdir | None:
     return Workdir(run) if isinstance(run, str | os.PathLike) else None
 
 
-def _output(folder: Workdir | None, name: str | os.PathLike[str]) -> pathlib.Path:
-    return folder.output(name) if folder else pathlib.Path(name).expanduser()
+def _output(folder: Workdir | None, run: Any, name: str | os.PathLike[str]) -> pathlib.Path:
+    path = folder.output(name) if folder else pathlib.Path(name).expanduser()
+    local.require_other(path, run.graph.files if _completes(run) else run.files)
+    return path
 
 
 def _opened(run: Any) -> Any:

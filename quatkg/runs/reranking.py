@@ -21,6 +21,7 @@ from quatkg.runs.workdir import Workdir
 
 FEWEST_FACTS = 100
 
+_MOST_RESERVED = 20_000
 _FILE = "reranker.npz"
 _NO_FACTS = np.zeros((0, 4), np.int32)
 _log = logging.getLogger(__name__)
@@ -51,9 +52,7 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
     The test facts are not read. Nor are validation facts that the embedding was trained on.
     """
     sizes, result = embedding.model.sizes, plain(graph, candidates)
-    facts = np.unique(graph.splits["valid"], axis=0)
-    facts = facts[~known.contains(known.index_facts(graph.splits["train"], sizes), facts)]
-    facts = np.random.default_rng(seed).permutation(facts)
+    facts = _unseen(graph, seed)
     if not len(facts):
         _log.info("Every validation fact is also in train, so nothing is calibrated or re-ranked.")
         return result
@@ -64,7 +63,7 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
         return Reranking(result.pipeline.calibrated(embedding, facts, index))
 
     most = result.pipeline.most_queries // 2
-    count = min(len(facts) - max(len(facts) // 5, min(len(facts) // 2, 200)), most)
+    count = min(len(facts) - _reserved_count(facts), most)
     fitted, held_back = facts[:count], facts[count : count + most // 2]
     _log.info("Fitting the re-ranker on %s validation facts.", f"{count:,}")
     alone, evidence = (
@@ -81,6 +80,25 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
         "It is kept." if helps else "It is no clear help, so answers will come with no evidence.",
     )
     return Reranking(trial, fitted, held_back) if helps else Reranking(alone)
+
+
+def reserved(graph: Graph, seed: int) -> Facts:
+    """Validation facts that no re-ranker is fitted on under this seed, whatever its settings."""
+    facts = _unseen(graph, seed)
+    if len(facts) < FEWEST_FACTS:
+        return graph.splits["valid"]
+    return facts[-min(_reserved_count(facts), _MOST_RESERVED) :]
+
+
+def _unseen(graph: Graph, seed: int) -> Facts:
+    """The distinct validation facts that train lacks, shuffled."""
+    facts = np.unique(graph.splits["valid"], axis=0)
+    trained = known.index_facts(graph.splits["train"], Sizes(*graph.sizes))
+    return np.random.default_rng(seed).permutation(facts[~known.contains(trained, facts)])
+
+
+def _reserved_count(facts: Facts) -> int:
+    return max(len(facts) // 5, min(len(facts) // 2, 200))
 
 
 @hosts.once

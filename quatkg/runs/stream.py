@@ -1,6 +1,7 @@
 """A factorization that takes new rows, by their labels and times."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from quatkg.data.reading.cells import as_text
 from quatkg.data.reading.numbers import holds_labels
-from quatkg.data.reading.tables import Source, as_text
+from quatkg.data.reading.tables import Source
 from quatkg.data.series import links as graphs
 from quatkg.data.series.links import ItemLinks
 from quatkg.data.series.panels import Panel, Schema
@@ -21,8 +23,9 @@ from quatkg.factorization.baselines import METHODS, STREAMING
 from quatkg.factorization.online import Schedule
 from quatkg.factorization.solver import Settings
 from quatkg.factorization.streaming import Filled, Learnt
-from quatkg.runs.table_config import solver_settings
+from quatkg.runs.table_config import dialect, solver_settings
 
+_log = logging.getLogger(__name__)
 _update_entities = jax.jit(coupling.update_entities, static_argnums=4)
 
 
@@ -66,13 +69,13 @@ class Stream:
     def update(self, rows: PanelSource, graph: Source | None = None) -> Any:
         """Adds rows, and any new links, and returns the rows filled. An error changes nothing."""
         panel = self.read(rows)
-        filled = self.add(panel, None if graph is None else graphs.load_triples(graph))
+        filled = self.add(panel, self.read_links(graph))
         return panel.filled(lambda j, rows: filled.values[j, rows]).as_given()
 
     def read(self, rows: PanelSource) -> Panel:
         """Reads new rows as the fit's table was read."""
         try:
-            panel = load_panel(rows, date_format=self.config.data.date_format, like=self.schema)
+            panel = load_panel(rows, dialect=dialect(self.config), like=self.schema)
         except QuatkgError as error:
             if not self.schema.indicators:
                 raise
@@ -96,6 +99,13 @@ class Stream:
             times = panel.times + np.repeat(ends + 1, panel.lengths)
             panel = dataclasses.replace(panel, frame=panel.frame.assign(time=times), times=times)
         return panel
+
+    def read_links(self, graph: Source | None) -> pd.DataFrame | None:
+        """Reads new triples, if the method has a use for them."""
+        if graph is not None and not METHODS[self.config.model.name].coupled:
+            _log.warning("%s uses no graph, so the links are left out.", self.config.model.name)
+            return None
+        return None if graph is None else graphs.load_triples(graph, dialect(self.config))
 
     def add(self, panel: Panel, more: pd.DataFrame | None = None) -> Filled:
         """Adds a panel of new rows, and `more` triples. Gives the rows filled, in its order."""

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from quatkg import files
 from quatkg.data.reading.writing import write_table
+from quatkg.data.sources import local
 from quatkg.errors import Diverged, QuatkgError
 from quatkg.runs import grids, hosts, tasks
 from quatkg.runs.reports import sweep as plots
@@ -49,6 +50,12 @@ def sweep(
     metric, alone = ("rmse", "factors") if tasks.factorizes(config) else ("mrr", "embedding")
     parts = [split + suffix for split in ("valid", "test") for suffix in ("", f"_{alone}")]
     folder = None if workdir is None else pathlib.Path(workdir).expanduser()
+    reranks = metric == "mrr" and any(point.config.rerank.enabled for point in points)
+    if folder:
+        named = (point.config.data.get(field) for point in points for field in ("path", "graph"))
+        sources = local.files_of(data, graph, *set(named))
+        for name in ("sweep.csv", "sweep_runs.csv"):
+            local.require_other(folder / name, sources)
 
     def measure(point: grids.Point) -> dict[str, float]:
         try:
@@ -57,7 +64,12 @@ def sweep(
         except Diverged as error:
             _log.warning("%s has no score. %s", point.name, error)
             return {}
-        scores = {part: run.metrics[part][metric] for part in parts if part in run.metrics}
+        metrics = run.metrics
+        if reranks:  # Then some runs have been fitted on validation facts.
+            from quatkg.runs.reranking import reserved
+
+            metrics = metrics | run.validate(reserved(run.graph, point.config.seed))
+        scores = {part: metrics[part][metric] for part in parts if part in metrics}
         seconds = sum(line["seconds"] for line in run.history)
         return scores | {"steps": len(run.history), "seconds": seconds}
 

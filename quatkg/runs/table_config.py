@@ -5,6 +5,7 @@ import math
 
 from ml_collections import ConfigDict
 
+from quatkg.data.reading.cells import Dialect
 from quatkg.factorization.baselines import METHODS, STREAMING
 from quatkg.factorization.holdout import PATTERNS
 from quatkg.factorization.online import Schedule
@@ -23,12 +24,13 @@ def table_config() -> ConfigDict:
         "seed": 0,
         "data": {
             **dict.fromkeys(("name", "path", "graph", "item_column", "time_column"), ""),
-            "date_format": "",
+            **vars(Dialect()),
             "features": "",
             "indicators": False,
             "holdout": 0.1,
             "holdout_pattern": "cells",
             "holdout_run": 20,
+            "holdout_indicators": False,
         },
         "model": {"name": "kg-ctf", "entities": "shared", **model},
         "train": {"iterations": 100, "tolerance": tolerance},
@@ -53,6 +55,7 @@ def check_table_config(config: ConfigDict) -> None:
     """Raises `QuatkgError` for the first field whose value cannot be used."""
     check = Checker(config, table_config())
     check.choice("data.name", ["", "synthetic", "sp500"])
+    check.require("data.decimal", lambda value: value in ("", ".", ","), "empty, '.' or ','")
     check.choice("data.holdout_pattern", PATTERNS)
     check.choice("model.name", [*METHODS, "interpolation"])
     check.choice("model.entities", ["shared", "per-item"])
@@ -80,6 +83,11 @@ def check_table_config(config: ConfigDict) -> None:
     )
     check.require("model.momentum", lambda value: 0 <= value <= 2, "from 0 to 2")
     check.require("model.noise_floor", lambda value: 1e-4 <= value <= 1, "from 0.0001 to 1")
+
+
+def dialect(config: ConfigDict) -> Dialect:
+    """How the config says that files are written."""
+    return Dialect(**{name: config.data[name] for name in vars(Dialect())})
 
 
 def solver_settings(config: ConfigDict, features: int) -> Settings:

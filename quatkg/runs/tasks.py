@@ -94,5 +94,6 @@ def refit(workdir: str | os.PathLike[str], output: str | os.PathLike[str] | None
     """Fits all the rows of a saved factorization afresh. `output` is a new workdir for it."""
     from quatkg.runs import factorization, fit_files
 
-    run = Workdir(workdir).of_task("factorization", "refit").read_latest(fit_files.load)
-    return factorization.refit(run, None if output is None else Workdir(output))
+    folder = Workdir(workdir).of_task("factorization", "refit")
+    run = folder.read_latest(fit_files.load)
+    return factorization.refit(run, folder.sources(), None if output is None else Workdir(output))

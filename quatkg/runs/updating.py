@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from quatkg.data.reading.tables import Source
-from quatkg.data.series.links import load_triples
 from quatkg.data.series.reader import PanelSource
+from quatkg.data.sources import local
 from quatkg.errors import QuatkgError
 from quatkg.runs import fit_files, hosts
 from quatkg.runs.workdir import Workdir
@@ -23,10 +23,12 @@ def update(folder: Workdir, rows: PanelSource, graph: Source | None) -> Any:
         raise QuatkgError("An update runs on one host. Run it without jax.distributed.")
     with folder.locked():
         stream = fit_files.load_stream(folder)
-        panel, more = stream.read(rows), None if graph is None else load_triples(graph)
+        panel, more = stream.read(rows), stream.read_links(graph)
         links = "" if more is None else more.to_csv(index=False)
         digest = hashlib.sha256(repr([panel.items, links]).encode())
         times = panel.times if panel.times.dtype.kind == "M" else panel.times.astype(float)
+        if panel.schema.from_arrays:  # Their times follow from what has been added so far.
+            times = times[:0]
         for array in (panel.lengths, times, np.nan_to_num(panel.values(), nan=np.inf)):
             digest.update(array.tobytes())
         key = digest.hexdigest()[:24]
@@ -39,6 +41,7 @@ def update(folder: Workdir, rows: PanelSource, graph: Source | None) -> Any:
         values, _, loss = stream.add(panel, more)
         filled = panel.filled(lambda j, rows: values[j, rows])
         line = {"rows": len(panel.order), "loss": loss, "seconds": time.perf_counter() - began}
+        folder.add_sources(local.files_of(rows, graph))
         fit_files.save_update(folder, key, stream, filled, panel.blank(), more is not None, line)
     counts = len(panel.order), len(panel.items), len(stream.items) - known
     _log.info("Added: rows %d, items %d, of which new %d.", *counts)

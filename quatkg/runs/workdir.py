@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import pathlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import filelock
@@ -12,6 +12,7 @@ import jax
 from ml_collections import ConfigDict
 
 from quatkg import files
+from quatkg.data.sources import local
 from quatkg.errors import QuatkgError
 from quatkg.runs import board, hosts
 from quatkg.runs.checks import flatten
@@ -19,7 +20,15 @@ from quatkg.runs.migrations import FORMAT, upgraded
 
 _T = TypeVar("_T")
 
-_OWN = ("run.json", "labels.json", "facts.npz", "reranker.npz", "metrics.json", "history.jsonl")
+_OWN = (
+    "run.json",
+    "labels.json",
+    "facts.npz",
+    "reranker.npz",
+    "metrics.json",
+    "history.jsonl",
+    "sources.json",
+)
 _OWN_FOLDERS = ("checkpoints", "updates")
 # These do not change what is trained. The data is compared by its content, wherever it lies.
 _MAY_CHANGE = ("train.checkpoint_seconds", "data.path", "data.graph")
@@ -45,16 +54,34 @@ class Workdir:
         self.path = pathlib.Path(path).expanduser()
         self.checkpoints = self.path / "checkpoints"
 
-    def output(self, name: str | os.PathLike[str], *inputs: str | None) -> pathlib.Path:
-        """The path of an output, unless it is one of the run's own files or of the inputs."""
+    def output(self, name: str | os.PathLike[str], *inputs: object) -> pathlib.Path:
+        """The path of an output, unless it is one of the run's files or sources, or of `inputs`."""
         path = pathlib.Path(name).expanduser()
-        taken = [self.path / own for own in _OWN + _OWN_FOLDERS]
-        taken += [pathlib.Path(given).expanduser() for given in inputs if given]
-        if any(path.resolve().is_relative_to(other.resolve()) for other in taken):
-            raise QuatkgError(
-                f"The output {name} would overwrite the input or the run. Choose another."
-            )
+        if any(
+            path.resolve().is_relative_to((self.path / own).resolve())
+            for own in _OWN + _OWN_FOLDERS
+        ):
+            raise QuatkgError(f"The output {name} would overwrite the run. Choose another.")
+        local.require_other(path, [*self.sources(), *local.files_of(*inputs)])
         return path
+
+    def sources(self) -> list[pathlib.Path]:
+        """Where the files that the run was made from may be, even if moved along with it."""
+        data = self.record()["config"]["data"]
+        named = local.files_of(data["path"], data.get("graph"))
+        return named + [self.path / name for name in self._source_names()]
+
+    @hosts.once
+    def add_sources(self, paths: Iterable[pathlib.Path]) -> None:
+        """Records files that the run is made from, so that no output replaces one."""
+        here, known = self.path.resolve(), self._source_names()
+        found = (path.resolve() for path in paths)
+        names = [name for path in found for name in (str(path), os.path.relpath(path, here))]
+        if not set(names) <= set(known):
+            self.write_json("sources.json", list(dict.fromkeys(known + names)))
+
+    def _source_names(self) -> list[str]:
+        return self.read_json("sources.json") if (self.path / "sources.json").exists() else []
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -87,6 +114,10 @@ class Workdir:
         except filelock.Timeout:
             raise QuatkgError(
                 f"Another process is writing to {self.path}. Wait, or choose another workdir."
+            ) from None
+        except NotImplementedError:
+            raise QuatkgError(
+                f"The file system of {self.path} has no locks. Choose a workdir on a local disk."
             ) from None
         except OSError as error:
             raise QuatkgError(

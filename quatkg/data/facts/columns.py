@@ -4,8 +4,9 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from quatkg.data.facts.timeline import looks_like_time
-from quatkg.data.reading.tables import Source, Table, read_table
+from quatkg.data.reading.cells import USUAL, Dialect, Table
+from quatkg.data.reading.tables import Source, read_table
+from quatkg.data.reading.times import holds_dates, looks_like_time
 from quatkg.errors import QuatkgError
 
 # The names that a header may give each role.
@@ -23,19 +24,20 @@ _END = re.compile(
 _INTERVALS = "time intervals are not supported. Give one time for each fact"
 
 
-def read_quadruples(source: Source, columns: Sequence[str] = ()) -> Table:
+def read_quadruples(source: Source, columns: Sequence[str] = (), dialect: Dialect = USUAL) -> Table:
     """A table whose columns are `head`, `relation`, `tail` and `time`.
 
     Args:
         source: A file or a DataFrame. Without a header, it has just these four, in this order.
         columns: The header's own words for the four, where it does not use those in `ROLES`.
+        dialect: How a text file is written.
     """
     wanted = [(name.strip().lower(),) for name in columns] if columns else ROLES.values()
 
     def matches(header: Sequence[str]) -> list[list[str]]:
         return [[name for name in names if name in map(str.lower, header)] for names in wanted]
 
-    table = read_table(source, lambda row: sum(map(bool, matches(row))) >= 3)
+    table = read_table(source, lambda row: sum(map(bool, matches(row))) >= 3, dialect)
     if table.header is None and not columns:
         positions = _positions_without_header(table)
     else:
@@ -46,12 +48,12 @@ def read_quadruples(source: Source, columns: Sequence[str] = ()) -> Table:
                 " use in data.columns."
             )
         found = zip(ROLES, matches(header), strict=True)
-        positions = [_position(table.name, header, role, names) for role, names in found]
+        positions = [_position(table, header, role, names) for role, names in found]
     cells = table.cells[positions].set_axis(list(ROLES), axis=1)
     return dataclasses.replace(table, header=list(ROLES), cells=cells)
 
 
-def read_triples(source: Source) -> Table:
+def read_triples(source: Source, dialect: Dialect = USUAL) -> Table:
     """A table whose columns are `head`, `relation` and `tail`, with no empty cell."""
     roles = list(ROLES)[:3]
 
@@ -59,7 +61,7 @@ def read_triples(source: Source) -> Table:
         names = [name.lower() for name in header]
         return [p for role in roles for p, name in enumerate(names) if name in ROLES[role]]
 
-    table = read_table(source, lambda row: len(positions(row)) > 1)
+    table = read_table(source, lambda row: len(positions(row)) > 1, dialect)
     used = [p for p, column in table.cells.items() if (column != "").any()]
     found = used if table.header is None else positions(table.header)
     if len(found) != 3:
@@ -85,16 +87,20 @@ def _has_an_end(table: Table) -> bool:
     return any(looks_like_time(cell) for end in ends for cell in end[end != ""][:1000])
 
 
-def _position(name: str, header: list[str], role: str, names: list[str]) -> int:
+def _position(table: Table, header: list[str], role: str, names: list[str]) -> int:
     # A `day` or `year` beside a full date only repeats it. Any other pair may be two halves of one.
     found = [column for column in header if column in names]
-    found = [column for column in found if column not in ("day", "year")] or found
+    full = [column for column in found if column not in ("day", "year")]
+    if 0 < len(full) < len(found) and holds_dates(
+        table.cells[header.index(full[0])].iloc[:1].tolist()
+    ):
+        found = full
     if not found:
-        raise _no_column(name, role, header)
+        raise _no_column(table.name, role, header)
     if len(found) > 1:
         raise QuatkgError(
-            f"{name}: the columns {', '.join(found)} could each be the {role}. Merge them or remove"
-            " all but one, or name the four columns in data.columns."
+            f"{table.name}: the columns {', '.join(found)} could each be the {role}. Merge them or"
+            " remove all but one, or name the four columns in data.columns."
         )
     return header.index(found[0])
 
@@ -102,6 +108,8 @@ def _position(name: str, header: list[str], role: str, names: list[str]) -> int:
 def _positions_without_header(table: Table) -> list[int]:
     first = table.cells.iloc[0].tolist()
     width = max(i for i, used in enumerate((table.cells != "").any()) if used) + 1
+    if width == 5 and table.cells[4].isin(["0", "-1"]).all() and table.cells[4].nunique() == 1:
+        width = 4  # The forecasting benchmarks end each row with a filler.
     if width == 4 and (first[3] == "" or looks_like_time(first[3])):
         return [0, 1, 2, 3]
     if width == 5 and all(map(looks_like_time, first[3:5])):

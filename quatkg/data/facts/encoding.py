@@ -1,35 +1,90 @@
 """From queries in the user's labels to ids."""
 
-import difflib
+import collections
+import functools
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from quatkg.data.facts.queries import Queries
-from quatkg.data.facts.timeline import TimeError, Timeline
-from quatkg.data.reading.tables import Table
+from quatkg.data.facts.timeline import Timeline
+from quatkg.data.reading.cells import Table
+from quatkg.data.reading.dates import TimeError
+from quatkg.data.reading.labels import nearest
+from quatkg.errors import QuatkgError
+
+_MOST_EXPLAINED = 20
+
+
+class _Faults:
+    """Gathers what is wrong with a table, so that one message can name every bad row."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._found: list[tuple[np.ndarray, Callable[[], str]]] = []
+
+    def add(self, rows: pd.Series, message: str) -> None:
+        if rows.any():
+            self._found.append((np.flatnonzero(rows), lambda: message))
+
+    def add_each(self, cells: pd.Series, wrong: np.ndarray, explain: Callable[[str], str]) -> None:
+        rows = collections.defaultdict(list)
+        for row, text in zip(np.flatnonzero(wrong), cells[wrong], strict=True):
+            rows[text].append(row)
+        self._found += [(np.array(at), functools.partial(explain, t)) for t, at in rows.items()]
+
+    def ids(self, cells: pd.Series, labels: pd.Index, kind: str) -> np.ndarray:
+        def explain(label: str) -> str:
+            close = ", ".join(map(repr, nearest(label, labels)))
+            return f"unknown {kind} {label!r}. The nearest are {close}."
+
+        ids = labels.get_indexer(pd.Index(cells, dtype=object))
+        self.add_each(cells, (ids < 0) & (cells != "").to_numpy(bool), explain)
+        return ids
+
+    def require_none(self) -> None:
+        found, table = sorted(self._found, key=lambda fault: fault[0][0]), self._table
+        lines = [f"{self._place(rows)}: {explain()}" for rows, explain in found[:_MOST_EXPLAINED]]
+        if rest := [rows for rows, _ in found[_MOST_EXPLAINED:]]:
+            lines.append(f"{self._place(np.unique(np.concatenate(rest)))}: more such faults.")
+        if lines:
+            raise QuatkgError("\n".join(table.name + line for line in lines))
+
+    def _place(self, rows: np.ndarray) -> str:
+        if not self._table.numbered:
+            return ""
+        numbers = self._table.cells.index[rows].to_numpy()
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+        spans = (
+            f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
+        )
+        return f", row{'s' * (len(rows) > 1)} {', '.join(spans)}"
 
 
 def encode_queries(
     table: Table, entities: pd.Index, relations: pd.Index, timeline: Timeline
 ) -> Queries:
     """Looks up rows of head, relation, tail and time, each with the head or the tail empty."""
-    cells = table.cells
+    cells, faults = table.cells, _Faults(table)
     asks_head = cells["head"] == ""
-    if (unclear := asks_head == (cells["tail"] == "")).any():
-        raise table.error_at(
-            unclear, "give either the head or the tail, and leave the other empty."
-        )
+    unclear = asks_head == (cells["tail"] == "")
+    faults.add(unclear, "give either the head or the tail, and leave the other empty.")
     for role in ("relation", "time"):
-        if (empty := cells[role] == "").any():
-            raise table.error_at(empty, f"the {role} is missing. A query needs one.")
-    entity = _ids(table, cells["head"].mask(asks_head, cells["tail"]), entities, "entity")
-    relation = _ids(table, cells["relation"], relations, "relation")
+        faults.add(cells[role] == "", f"the {role} is missing. A query needs one.")
+    entity = faults.ids(cells["head"].mask(asks_head, cells["tail"]), entities, "entity")
+    relation = faults.ids(cells["relation"], relations, "relation")
     time_ids, texts = pd.factorize(cells["time"])
-    try:
-        times, blend = timeline.locate(texts.tolist())
-    except TimeError as error:
-        raise table.error_at(cells["time"] == error.text, str(error)) from None
+    usable = [text for text in texts if text]
+    while usable:  # Times that cannot be read hide those that are out of range.
+        try:
+            times, blend = timeline.locate(usable)
+            break
+        except TimeError as error:
+            wrong = cells["time"].isin(list(error.problems)).to_numpy()
+            faults.add_each(cells["time"], wrong, error.problems.__getitem__)
+            usable = [text for text in usable if text not in error.problems]
+    faults.require_none()
     reciprocal = len(relations) * asks_head.to_numpy(int)
     return Queries(entity, relation + reciprocal, times[time_ids], blend[time_ids])
 
@@ -37,20 +92,7 @@ def encode_queries(
 def encode_triple(table: Table, entities: pd.Index, relations: pd.Index) -> list[int]:
     """The ids of the first row's head, relation and tail."""
     kinds = {"head": "entity", "relation": "relation", "tail": "entity"}
-    labels = {"entity": entities, "relation": relations}
-    return [int(_ids(table, table.cells[role], labels[k], k)[0]) for role, k in kinds.items()]
-
-
-def _ids(table: Table, column: pd.Series, labels: pd.Index, kind: str) -> np.ndarray:
-    ids = labels.get_indexer(pd.Index(column, dtype=object))
-    if (ids < 0).any():
-        label = column.iloc[np.argmax(ids < 0)]
-        folded = {known.casefold(): known for known in labels}
-        within = sorted((known for known in folded if label.casefold() in known), key=len)
-        # A high cutoff lets difflib skip most labels unseen, so the low one comes last.
-        searches = (difflib.get_close_matches(label.casefold(), folded, 3, c) for c in (0.7, 0))
-        close = next(filter(None, searches))
-        nearest = [folded[known] for known in dict.fromkeys(close[:1] + within[:2] + close[1:])]
-        message = f"unknown {kind} {label!r}. The nearest are {', '.join(map(repr, nearest[:3]))}."
-        raise table.error_at(ids < 0, message)
+    labels, faults = {"entity": entities, "relation": relations}, _Faults(table)
+    ids = [int(faults.ids(table.cells[role], labels[k], k)[0]) for role, k in kinds.items()]
+    faults.require_none()
     return ids

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import os
 import pathlib
 from collections.abc import Mapping, Sequence
 
@@ -11,15 +12,16 @@ import numpy as np
 import pandas as pd
 
 from quatkg.data.facts.columns import read_quadruples, require_filled
-from quatkg.data.facts.timeline import TimeError, Timeline, make_timeline
-from quatkg.data.reading.tables import Source, Table
+from quatkg.data.facts.folders import SPLITS, numbered_labels, split_files
+from quatkg.data.facts.timeline import Timeline, make_timeline
+from quatkg.data.reading.cells import USUAL, Dialect, Table
+from quatkg.data.reading.dates import TimeError
+from quatkg.data.reading.tables import Source
+from quatkg.data.sources import local
 from quatkg.errors import QuatkgError
 
-SPLITS = ("train", "valid", "test")
 FactSource = Source | Mapping[str, Source]
 
-_STEMS = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
-_SUFFIXES = ("", "txt", "tsv", "csv", "parquet")
 _log = logging.getLogger(__name__)
 
 
@@ -32,12 +34,18 @@ class Graph:
         relations: Labels by id, sorted.
         timeline: The time steps.
         splits: For `train`, `valid` and `test`, int32 rows of head, relation, tail and time step.
+        given_splits: Whether the splits are the user's own, and were not drawn.
+        dialect: How the files were written, and so how queries are read.
+        files: The files that it was read from.
     """
 
     entities: list[str]
     relations: list[str]
     timeline: Timeline
     splits: dict[str, np.ndarray]
+    given_splits: bool = False
+    dialect: Dialect = USUAL
+    files: Sequence[pathlib.Path] = ()
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -54,7 +62,14 @@ class Graph:
             "entities": self.entities,
             "relations": self.relations,
             "timeline": vars(self.timeline),
+            "dialect": vars(self.dialect),
         }
+
+    def is_split_by_time(self) -> bool:
+        """Whether most of the validation or the test facts come after every training fact."""
+        last = self.splits["train"][:, 3].max()
+        later = ((self.splits[split][:, 3] > last).mean() for split in ("valid", "test"))
+        return self.given_splits and max(later) > 0.5
 
     def fingerprint(self) -> str:
         """A hash of the labels, the time steps and each split's facts, in whatever order."""
@@ -85,59 +100,57 @@ def load_facts(
     columns: Sequence[str] = (),
     time_unit: str = "auto",
     date_format: str = "",
+    encoding: str = "utf-8",
+    delimiter: str = "",
 ) -> Graph:
     """Reads facts.
 
     Args:
         source: A folder of train, valid and test files, or a mapping of those names to files or
-            DataFrames, kept as given. Or one file or DataFrame, whose distinct facts are split
-            80/10/10.
+            DataFrames, kept as given. Or one file, DataFrame or list of rows, whose distinct facts
+            are split 80/10/10.
         seed: Decides that split.
         columns: The header's words for head, relation, tail and time, if it uses others.
         time_unit: `auto`, a unit such as `day`, or a bin's width where times are plain numbers.
         date_format: A `strftime` format, for dates that are ambiguous without one.
+        encoding: The name of the text files' codec.
+        delimiter: What separates their cells, where they leave it unclear.
     """
-    if not isinstance(source, pd.DataFrame | Mapping) and _folder(source).is_dir():
-        source = {split: _split_file(_folder(source), split) for split in SPLITS}
+    dialect, folder = Dialect(encoding, delimiter, date_format=date_format), None
+    if isinstance(source, str | os.PathLike) and pathlib.Path(source).expanduser().is_dir():
+        folder = pathlib.Path(source).expanduser()
+        source = split_files(folder)
     if isinstance(source, Mapping) and set(source) != set(SPLITS):
         raise QuatkgError(f"The splits must be named train, valid and test, not {list(source)}.")
     sources = [source[split] for split in SPLITS] if isinstance(source, Mapping) else [source]
-    tables = [require_filled(read_quadruples(part, columns)) for part in sources]
+    tables = [require_filled(read_quadruples(part, columns, dialect)) for part in sources]
 
     (heads, tails), entities = _encode(tables, "head", "tail")
     (relation_ids,), relations = _encode(tables, "relation")
+    if folder:
+        entities, ids = numbered_labels(folder, "entity", entities, dialect)
+        heads, tails = ids[heads], ids[tails]
+        relations, ids = numbered_labels(folder, "relation", relations, dialect)
+        relation_ids = ids[relation_ids]
     (time_ids,), times = _encode(tables, "time")
     try:
         timeline, steps = make_timeline(times, len(heads), time_unit, date_format)
     except TimeError as error:
-        table = next(table for table in tables if (table.cells["time"] == error.text).any())
-        raise table.error_at(table.cells["time"] == error.text, str(error)) from None
+        text = next(iter(error.problems))
+        table = next(table for table in tables if (table.cells["time"] == text).any())
+        raise table.error_at(table.cells["time"] == text, str(error)) from None
+    for table in tables:
+        _log.info("Read %s%s, with times as %s.", table.name, table.separated, timeline.form)
     facts = np.stack([heads, relation_ids, tails, steps[time_ids]], axis=1, dtype=np.int32)
 
     if len(tables) == 1:
         parts = _split(facts, (len(entities), len(relations), len(timeline.bins)), seed)
     else:
         parts = np.split(facts, np.cumsum([len(table.cells) for table in tables[:2]]))
-    return Graph(entities, relations, timeline, dict(zip(SPLITS, parts, strict=True)))
-
-
-def _folder(source: Source) -> pathlib.Path:
-    return pathlib.Path(str(source)).expanduser()
-
-
-def _split_file(folder: pathlib.Path, split: str) -> pathlib.Path:
-    def fits(path: pathlib.Path) -> bool:
-        stem, _, suffix = path.name.lower().removesuffix(".gz").partition(".")
-        return stem in _STEMS[split] and suffix in _SUFFIXES
-
-    found = sorted(filter(fits, folder.iterdir()))
-    if len(found) != 1:
-        raise QuatkgError(
-            f"{folder} needs one {split} file, such as {split}.txt, and has"
-            f" {', '.join(path.name for path in found) or 'none'}. To have one file of facts split"
-            " for you, set data.path to that file."
-        )
-    return found[0]
+    splits = dict(zip(SPLITS, parts, strict=True))
+    dialect = dataclasses.replace(dialect, delimiter=tables[0].delimiter or delimiter)
+    files = [path.resolve() for path in local.files_of(folder or source)]
+    return Graph(entities, relations, timeline, splits, len(tables) > 1, dialect, files)
 
 
 def _encode(tables: Sequence[Table], *roles: str) -> tuple[list[np.ndarray], list[str]]:

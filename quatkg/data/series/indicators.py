@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import importlib.metadata
+import importlib.util
 import logging
 import warnings
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ _WARM_UP = {
     "volatility_bbhi": 19,
     "volatility_bbli": 19,
 }
+_CACHE_FORMAT = 2  # Files of format 1 may hold a stray array from NumPy before 2.2.
 _LEAST_ROWS = 30  # `ta` fails on a shorter series.
 _log = logging.getLogger(__name__)
 
@@ -42,13 +44,8 @@ def add_indicators(panel: Panel, names: Sequence[str] = ()) -> Panel:
 
     `names` chooses among them. By default, all are added that some series is long enough for.
     """
-    by_name = {str(name).lower(): j for j, name in enumerate(panel.features)}
-    if missing := [name for name in PRICES if name not in by_name]:
-        raise QuatkgError(
-            f"Indicators need the features {', '.join(PRICES)}, and there is no {missing[0]}."
-            " Add it, or set data.indicators=False."
-        )
-    found = _cached(pd.DataFrame({name: panel.column(by_name[name]) for name in PRICES}), panel)
+    prices = {name: panel.column(j) for name, j in require_prices(panel).items()}
+    found = _cached(pd.DataFrame(prices), panel)
     if clashes := set(found) & set(panel.frame):
         raise QuatkgError(
             f"The table already has the indicator {min(clashes)}. Set data.indicators=False."
@@ -67,6 +64,34 @@ def add_indicators(panel: Panel, names: Sequence[str] = ()) -> Panel:
     )
 
 
+def without_indicators(panel: Panel) -> Panel:
+    """The panel that `add_indicators` was given."""
+    kept = len(panel.features) - panel.schema.indicators
+    added, schema = panel.schema.features[kept:], panel.schema
+    columns = [name for name in schema.columns if name not in added]
+    schema = dataclasses.replace(
+        schema, columns=columns, features=schema.features[:kept], indicators=0
+    )
+    frame = panel.frame.drop(columns=added)
+    return dataclasses.replace(panel, frame=frame, schema=schema, features=panel.features[:kept])
+
+
+def require_prices(panel: Panel) -> dict[str, int]:
+    """The number of each of the `PRICES` among the features, if indicators can be computed."""
+    by_name = {str(name).lower(): j for j, name in enumerate(panel.features)}
+    if missing := [name for name in PRICES if name not in by_name]:
+        raise QuatkgError(
+            f"Indicators need the features {', '.join(PRICES)}, and there is no {missing[0]}."
+            " Add it, or set data.indicators=False."
+        )
+    if not all(map(importlib.util.find_spec, ("ta", "joblib"))):
+        raise QuatkgError(
+            "Stock indicators need the `stocks` extra: pip install '.[stocks]' in the clone. Or set"
+            " data.indicators=False."
+        )
+    return {name: by_name[name] for name in PRICES}
+
+
 def indicators(prices: pd.DataFrame) -> pd.DataFrame:
     """82 float32 indicators for one item's `PRICES`, in time order. None depends on a later row."""
     import ta
@@ -81,14 +106,9 @@ def indicators(prices: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cached(prices: pd.DataFrame, panel: Panel) -> dict[str, np.ndarray]:
-    try:
-        recipe = importlib.metadata.version("ta"), _LEFT_OUT, _WARM_UP
-        import joblib
-    except ImportError:
-        raise QuatkgError(
-            "Stock indicators need the `stocks` extra: pip install '.[stocks]' in the clone. Or set"
-            " data.indicators=False."
-        ) from None
+    import joblib
+
+    recipe = _CACHE_FORMAT, importlib.metadata.version("ta"), _LEFT_OUT, _WARM_UP
     content = repr(recipe).encode() + panel.lengths.tobytes() + prices.to_numpy().tobytes()
     path = cache_folder("indicators") / f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
     if not path.exists():

@@ -1,7 +1,7 @@
 """A static graph of triples, and its links to a panel's items."""
 
 import dataclasses
-import difflib
+import logging
 import os
 import pathlib
 from collections.abc import Sequence
@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from quatkg.data.facts.columns import read_triples
+from quatkg.data.reading.cells import USUAL, Dialect
+from quatkg.data.reading.labels import nearest
 from quatkg.data.reading.tables import Source
 from quatkg.data.sources import downloads
 from quatkg.data.sources.stockkg import read_stockkg
 from quatkg.errors import QuatkgError
 
 _MOST_CELLS = 2**28
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,15 +36,16 @@ class ItemLinks:
     triples: np.ndarray
 
 
-def load_triples(source: Source | Sequence[Sequence[object]]) -> pd.DataFrame:
+def load_triples(source: Source, dialect: Dialect = USUAL) -> pd.DataFrame:
     """The distinct `head`, `relation` and `tail` of a table, a StockKG folder or `stockkg`."""
-    if not isinstance(source, str | os.PathLike):
-        source = pd.DataFrame(source)
-    else:
+    if isinstance(source, str | os.PathLike):
         path = pathlib.Path(source).expanduser()
         if path.is_dir() or (source == "stockkg" and not path.exists()):
             source = read_stockkg(path if path.is_dir() else downloads.fetch("stockkg"))
-    triples = read_triples(source).cells.drop_duplicates()
+    table = read_triples(source, dialect)
+    if table.delimiter:
+        _log.info("Read %s%s.", table.name, table.separated)
+    triples = table.cells.drop_duplicates()
     return triples.sort_values(["head", "relation", "tail"], ignore_index=True)
 
 
@@ -92,9 +96,8 @@ def summary(triples: pd.DataFrame, items: Sequence[str]) -> dict[str, int]:
 
 
 def _no_match(triples: pd.DataFrame, items: Sequence[str]) -> QuatkgError:
-    tails = {tail.lower(): tail for tail in triples["tail"].unique()[:20_000]}
-    close = (difflib.get_close_matches(item.lower(), tails, 1, 0) for item in items[:3])
-    shown = list(dict.fromkeys(tails[found[0]] for found in close))
+    tails = triples["tail"].unique()[:20_000]
+    shown = list(dict.fromkeys(nearest(item, tails)[0] for item in items[:3]))
     remedy = "Spell them alike"
     if triples["head"].isin(items).any():
         remedy = "The items are among the heads, so swap the head and tail columns"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quatkg.data.reading.tables import as_text, is_number
+from quatkg.data.reading.cells import as_text, is_number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Schema:
         day_first: How the table writes dates such as 03/04/2014, if it has any.
         from_arrays: Whether the table was made from an array for each item.
         indicators: How many of the features, at the end, were computed and not read.
+        time_kind: Whether the times are `dates`, `numbers` or `elapsed`.
+        delimiter: A text file's.
+        decimal: The decimal mark, if any number was written with one.
+        units: For each feature that came as text, its currency sign, `%` or "".
     """
 
     columns: list[str]
@@ -33,6 +37,10 @@ class Schema:
     day_first: bool | None
     from_arrays: bool
     indicators: int = 0
+    time_kind: str = ""
+    delimiter: str = ""
+    decimal: str = ""
+    units: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

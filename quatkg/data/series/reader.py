@@ -1,16 +1,20 @@
 """Reads a long table, or an array for each item, into a `Panel`."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from quatkg.data.facts.timeline import TimeError, parse_times
-from quatkg.data.reading.numbers import read_numbers
-from quatkg.data.reading.tables import Source, Table, as_text, is_number, read_table
-from quatkg.data.series import columns as panel_columns
+from quatkg.data.reading.cells import USUAL, Dialect, Table, as_text, is_number
+from quatkg.data.reading.dates import TimeError
+from quatkg.data.reading.numbers import Notation, decimal_points, read_numbers
+from quatkg.data.reading.tables import Source, read_table
+from quatkg.data.reading.times import TimeForm, read_times, require_one_day
+from quatkg.data.series import columns
 from quatkg.data.series.panels import Panel, Schema
 from quatkg.errors import QuatkgError
 
@@ -26,7 +30,7 @@ def load_panel(
     item_column: str = "",
     time_column: str = "",
     features: Sequence[str] = (),
-    date_format: str = "",
+    dialect: Dialect = USUAL,
     like: Schema | None = None,
 ) -> Panel:
     """Reads series.
@@ -36,55 +40,99 @@ def load_panel(
         item_column: Needed only where the header leaves it unclear, as is `time_column`.
         time_column: See `item_column`.
         features: The columns to model. By default, the numeric ones.
-        date_format: A `strftime` format, for dates that are ambiguous without one.
-        like: An earlier table, whose columns and dates this one follows. A feature may be empty.
+        dialect: How the file, its numbers and its dates are written, where they leave it unclear.
+        like: An earlier table, whose choices this one follows. A feature may be empty.
     """
-    from_arrays = False
+    from_arrays = not isinstance(source, str | os.PathLike | pd.DataFrame)
     if like:
         item_column, time_column, features = like.item_column, like.time_column, like.features
-    if not isinstance(source, str | os.PathLike | pd.DataFrame):
-        source, item_column, time_column, from_arrays = _from_arrays(source), "item", "time", True
-    table = read_table(source, lambda row: panel_columns.is_header(row, time_column), typed=True)
+        dialect = dataclasses.replace(dialect, delimiter=like.delimiter)
+    given: Any = source
+    if from_arrays:
+        given, item_column, time_column = _from_arrays(source), "item", "time"
+    table = read_table(given, lambda row: columns.is_header(row, time_column), dialect, typed=True)
     if like:
-        panel_columns.require(table, filter(None, (time_column, item_column, *features)))
-    time = panel_columns.time_position(table, time_column)
+        columns.require(table, filter(None, (time_column, item_column, *features)))
+    time = columns.time_position(table, time_column)
     header = _header(table)
-    item = panel_columns.named(table, item_column, "data.item_column") if item_column else None
-    wanted = [panel_columns.named(table, name, "data.features") for name in features]
+    wanted = [columns.named(table, name, "data.features") for name in features]
     others = [p for p, name in header.items() if name not in ROW_NUMBERS and p != time]
-    if not item_column and not like:
-        item = panel_columns.item_position(table, time, others)
+    if item_column and (item_column != columns.NO_ITEM or item_column in header.values()):
+        item = columns.named(table, item_column, "data.item_column")
+    elif item_column or like:
+        item = None
+    else:
+        item = columns.item_position(table, time, [p for p in others if p not in wanted])
     if item == time or {item, time} & set(wanted):
         raise QuatkgError("The item, the time and the features must be different columns.")
-    if table.frame is not None:
-        categories = table.frame.columns[table.frame.dtypes == "category"].map(str)
-        others = [p for p in others if header[p] not in categories]
-    names = {p: header[p] for p in wanted or others if p != item}
-    numbers = read_numbers(table, names, required=bool(wanted))
-    if not like and (empty := [names[p] for p in wanted if numbers[p].isna().all()]):
-        raise QuatkgError(f"{table.name}: {empty[0]} has no values. Remove it from data.features.")
-    if not numbers:
-        raise QuatkgError(
-            f"{table.name} has no column of numbers among {list(names.values())[:12]}."
-            " Write the features as plain numbers, without units."
-        )
-    if passed := [name for p, name in header.items() if p not in (*numbers, item, time)]:
-        _log.info("Passed through, not modelled: %s.", ", ".join(passed))
+    names = {p: header[p] for p in wanted or _not_categories(table, others) if p != item}
+    numbers, notation = _features(table, names, bool(wanted), dialect, like)
 
-    numbers = {p: numbers[p] for p in names if p in numbers}
     frame, labels = _frame(table, header, numbers)
-    ids, items = (
-        _ids(table, item, "item") if item is not None else (np.zeros(len(frame), int), [""])
+    ids, items = np.zeros(len(frame), int), [""]
+    if item is not None:
+        ids, items = _ids(table, table.cells[item], "item")
+    form = TimeForm(
+        *((like.time_kind, like.day_first) if like else ("", None)), dialect.date_format
     )
-    times, day_first = _times(table, time, date_format, like.day_first if like else None)
+    times, form = _times(table, time, ids, form, notation.decimal)
     order, place = _sort(table, ids, times, numbers, ignored=(item, time))
-    keys = "" if item is None else header[item], header[time]
-    features = [header[p] for p in numbers]
-    schema = Schema(list(header.values()), *keys, features, day_first, from_arrays)
+    schema = Schema(
+        columns=list(header.values()),
+        item_column="" if item is None else header[item],
+        time_column=header[time],
+        features=[header[p] for p in numbers],
+        day_first=form.day_first,
+        from_arrays=from_arrays,
+        time_kind=form.kind,
+        delimiter=table.delimiter,
+        decimal=notation.decimal,
+        units=dict(notation.units),
+    )
+    if not from_arrays:
+        _log_choices(table, schema, form)
     return Panel(frame, schema, labels, items, np.bincount(ids[order]), times[order], order, place)
 
 
-def _from_arrays(source: Sequence[np.ndarray] | np.ndarray) -> pd.DataFrame:
+def _not_categories(table: Table, positions: list[int]) -> list[int]:
+    if table.frame is None:
+        return positions
+    categories = table.frame.columns[table.frame.dtypes == "category"].map(str)
+    return [p for p in positions if (table.header or [])[p] not in categories]
+
+
+def _features(
+    table: Table, names: dict[int, str], required: bool, dialect: Dialect, like: Schema | None
+) -> tuple[dict[int, pd.Series], Notation]:
+    if like:
+        # A file with another delimiter was saved by another program, which has its own mark.
+        decimal = like.decimal if table.delimiter == like.delimiter else ""
+        names = dict(zip(names, like.features, strict=True))
+        return read_numbers(table, names, True, decimal, Notation(like.decimal, like.units))
+    numbers, notation = read_numbers(table, names, required, dialect.decimal)
+    if empty := [names[p] for p, column in numbers.items() if column.isna().all()]:
+        raise QuatkgError(f"{table.name}: {empty[0]} has no values. Remove it from data.features.")
+    if not numbers:
+        raise QuatkgError(
+            f"{table.name} has no column of numbers among {list(names.values())[:12]}. Write the"
+            " features without units. If they look like codes, list them in data.features."
+        )
+    return numbers, notation
+
+
+def _log_choices(table: Table, schema: Schema, form: TimeForm) -> None:
+    decimal = schema.decimal and f", with the decimal mark {schema.decimal!r}"
+    item = f"The item is {schema.item_column}" if schema.item_column else "It is one series"
+    choices = f"{item}, and the time is {schema.time_column}, as {form}"
+    _log.info("Read %s%s%s. %s.", table.name, table.separated, decimal, choices)
+    if percents := [name for name, unit in schema.units.items() if unit == "%"]:
+        _log.info("Read as fractions, so that 5%% is 0.05: %s.", ", ".join(percents))
+    used = {*schema.features, schema.item_column, schema.time_column}
+    if passed := [name for name in schema.columns if name not in used]:
+        _log.info("Passed through, not modelled: %s.", ", ".join(passed))
+
+
+def _from_arrays(source: Any) -> pd.DataFrame:
     problem = "Give one array of numbers for each item, with a row or more, and equal columns."
     try:
         arrays = [np.ma.filled(np.ma.asarray(array, np.float64), np.nan) for array in source]
@@ -118,10 +166,9 @@ def _frame(
 ) -> tuple[pd.DataFrame, list[Hashable]]:
     """The table to hand back, and the features' names in it."""
     if table.frame is None:
-        columns = {name: numbers.get(p, table.cells[p]).array for p, name in header.items()}
-        return pd.DataFrame(columns, copy=False), [header[p] for p in numbers]
-    whole = len(table.frame) == len(table.cells)
-    frame = (table.frame if whole else table.frame.iloc[table.cells.index]).copy(deep=False)
+        found = {name: numbers.get(p, table.cells[p]).array for p, name in header.items()}
+        return pd.DataFrame(found, copy=False), [header[p] for p in numbers]
+    frame = table.frame.copy(deep=False)
     # The index's levels come first among the cells, and are never filled.
     names = dict(zip(reversed(header), reversed(frame.columns), strict=False))
     for p in numbers.keys() - names:
@@ -132,9 +179,9 @@ def _frame(
     return frame, [names[p] for p in numbers]
 
 
-def _ids(table: Table, position: int, role: str) -> tuple[np.ndarray, list[str]]:
+def _ids(table: Table, cells: pd.Series, role: str) -> tuple[np.ndarray, list[str]]:
     """Each row's id in a column's sorted labels, and those labels."""
-    ids, labels = pd.factorize(table.cells[position], sort=True, use_na_sentinel=False)
+    ids, labels = pd.factorize(cells, sort=True, use_na_sentinel=False)
     texts = as_text(pd.Series(labels)).tolist()
     if "" in texts:
         empty = ids == texts.index("")
@@ -143,18 +190,21 @@ def _ids(table: Table, position: int, role: str) -> tuple[np.ndarray, list[str]]
 
 
 def _times(
-    table: Table, position: int, date_format: str, day_first: bool | None
-) -> tuple[np.ndarray, bool | None]:
-    ids, texts = _ids(table, position, "time")
+    table: Table, position: int, items: np.ndarray, form: TimeForm, decimal: str
+) -> tuple[np.ndarray, TimeForm]:
     cells = table.cells[position]
-    # Numbers of eight digits may be dates such as 20140306.
-    if is_number(cells) and not date_format and not cells.between(1e7, 3e7).all():
-        return cells.to_numpy(), None
+    if decimal == "," and not is_number(cells) and form.kind != "dates":
+        cells = decimal_points(cells)
+    ids, texts = _ids(table, cells, "time")
     try:
-        times, day_first = parse_times(texts, date_format, day_first)
-        return times[ids], day_first
+        times, found = read_times(texts, form)
+        # If no item's rows go back in time, its times of day cannot have passed midnight.
+        first_clocks = found.kind == "elapsed" and not form.kind
+        if first_clocks and (pd.Series(times[ids]).groupby(items).diff() < 0).any():
+            require_one_day(texts, times, found)
+        return times[ids], found
     except TimeError as error:
-        raise table.error_at(ids == texts.index(error.text), str(error)) from None
+        raise table.error_at(ids == texts.index(next(iter(error.problems))), str(error)) from None
 
 
 def _sort(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from quatkg.data.reading.tables import as_text, is_number, key_levels
+from quatkg.data.reading.cells import as_text, is_number, key_levels
 from quatkg.data.series.panels import Panel
 from quatkg.data.series.reader import ROW_NUMBERS
 
@@ -24,11 +24,19 @@ def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.n
             frame.rename(columns=lambda name: names.setdefault(name.strip().lower(), name))
         )
     for name in names.values():
-        # A column that came as dates once and as text later, say, can only be text.
-        columns = [frame[name] for frame in frames if name in frame]
-        if len({column.dtype for column in columns}) > 1 and not all(map(is_number, columns)):
-            for frame in (frame for frame in frames if name in frame):
+        having = [frame for frame in frames if name in frame]
+        kinds = {frame[name].dtype for frame in having}
+        if (
+            len(kinds) > 1
+            and name not in panels[0].features
+            and not all(_fits_a_float(frame[name]) for frame in having)
+        ):
+            # A column that came as dates once and as text later, say, can only be text.
+            for frame in having:
                 frame[name] = as_text(frame[name])
+        elif len(having) < len(frames):  # Its blanks must not turn whole numbers into floats.
+            for frame in (frame for frame in having if frame[name].dtype.kind in "iub"):
+                frame[name] = frame[name].convert_dtypes()
     frame = pd.concat(frames, ignore_index=True)
     if levels := [panels[0].frame.index.names[n] for n in key_levels(panels[0].frame)]:
         frame = frame.set_index(levels)
@@ -47,6 +55,10 @@ def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.n
         order=order[rows],
         place=np.argsort(rows)[place],
     ), rows
+
+
+def _fits_a_float(column: pd.Series) -> bool:
+    return is_number(column) and (column.dtype.kind == "f" or not (column.abs() > 2**53).any())
 
 
 def select_rows(panel: Panel, rows: np.ndarray) -> Panel:

@@ -21,6 +21,7 @@ _KAGGLE_CODE = (
 _KG_CTF = (
     "https://raw.githubusercontent.com/snudatalab/KG-CTF/991a594ab330dc504c0e24c25cb287c441aa6338"
 )
+_TIMEOUT_SECONDS = 30
 _log = logging.getLogger(__name__)
 
 
@@ -98,7 +99,7 @@ def fetch(name: str) -> pathlib.Path:
             if path.exists() and blob_id(path.read_bytes()) == expected:
                 continue
             _log.info("Downloading %s", url)
-            pooch.HTTPDownloader()(url, content, None)
+            pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, content, None)
             if blob_id(content.getvalue()) != expected:
                 raise OSError("the bytes received are not the published file")
         except OSError as error:
