@@ -51,6 +51,7 @@ def test_numbers_as_spreadsheets_show_them(read, cells, values):
         ("\t", {"x": ["1.250", "987"]}, "data.decimal"),
         (";", {"x": ["1.085", "1.091"]}, "data.decimal"),
         (",", {"x": ["1.5", "2.5"], "y": ["20", "20,5"]}, "different decimal marks"),
+        (",", {"x": ["$1", "$2", "$3%"]}, "row 4: '.3%' in the column x is not a number"),
         (",", {"x": ["5%", "6"]}, "row 3: '6' is not in the unit"),
         (",", {"x": ["$5", "€6"]}, "row 3: '€6' is not in the unit"),
         (",", {"x": ["?", "?", "?", "1.5", "2.5"]}, "row 2: '.' in the column x is not a number"),

@@ -94,7 +94,20 @@ def test_ambiguous_dates_name_the_setting(texts):
         labels(texts)
 
 
-@pytest.mark.parametrize("text", ["6 March", "March 25", "10:30", "7", "2014-13-01", "2014-25-03"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "6 March",
+        "March 25",
+        "10:30",
+        "7",
+        "2014-13-01",
+        "2014-25-03",
+        "0000-07-11",
+        "2014-08T23",
+        "2014-03-08 14:3148",
+    ],
+)
 def test_a_part_of_a_date_is_not_completed_by_guessing(text):
     with pytest.raises(QuatkgError, match="is not a date"):
         labels(["2014-03-06", "2014-03-07", text])

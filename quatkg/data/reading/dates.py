@@ -55,7 +55,8 @@ _STAMP = (
     r"|(?P<last>\d)T(?P<compact>\d\d.*))?$"
 )
 _CLOCK = re.compile(
-    r"(?P<hour>\d\d?)(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d(?:[.,]\d+)?))?)?"
+    r"(?P<hour>\d\d?)"
+    r"(?:(?P<colon>:?)(?P<minute>[0-5]\d)(?:(?P=colon)(?P<second>[0-5]\d(?:[.,]\d+)?))?)?"
     r"[ \u202f]?(?:(?P<half>[ap])\.?m\.?)? ?(?:z|utc|gmt)?"
     r" ?(?:(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?(?: \(\D*\))?",
     re.IGNORECASE | re.ASCII,
@@ -104,7 +105,8 @@ def _iso(texts: pa.Array) -> np.ndarray | None:
     for zone in (None, "UTC"):
         try:
             texts[:1].cast(pa.timestamp("us", zone))
-            return np.array(texts.cast(pa.timestamp("us", zone)).cast(pa.timestamp("us")))
+            values = np.array(texts.cast(pa.timestamp("us", zone)).cast(pa.timestamp("us")))
+            return values if values.min() >= np.datetime64("0001") else None
         except pa.ArrowInvalid:
             continue
     return None
@@ -141,7 +143,11 @@ def _spelled(texts: pa.Array, day_first: bool | None) -> tuple[np.ndarray, bool 
     _require_century({int(year): text for year, text in years if len(year) == 2})
     dates = np.array([_date(each.parts, day_first) for each in days], "datetime64[us]")
     clocks = np.array(list(map(_time_of_day, clock.dictionary.to_pylist())), "timedelta64[us]")
-    return dates[day.indices] + clocks[clock.indices], day_first
+    values = dates[day.indices] + clocks[clock.indices]
+    # Only a day has a time of day.
+    spans = np.array([not each.parts.keys() & {"day", "first", "weekday"} for each in days])
+    values[spans[day.indices] & np.asarray(pc.not_equal(clock, ""))] = np.datetime64("NaT")
+    return values, day_first
 
 
 def _day_parts(text: str) -> dict[str, str]:

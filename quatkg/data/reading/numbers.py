@@ -195,8 +195,8 @@ def _bare(cells: pd.Series) -> pa.Array:
     if not _matches(text, r"[^\d.,+-]").any():
         return text
     text = pc.replace_substring(text, "−", "-")
-    text = pc.replace_substring_regex(text, rf"^([(+-]?){_CURRENCY} *", r"\1")
-    text = pc.replace_substring_regex(text, rf"[ \x{{202f}}]?({_CURRENCY}|%)(\)?)$", r"\2")
+    text = pc.replace_substring_regex(text, rf"^([(+-]?){_CURRENCY} *([^%\p{{Sc}}]*)$", r"\1\2")
+    text = pc.replace_substring_regex(text, r"([\d)])[ \x{202f}]?[%\p{Sc}](\)?)$", r"\1\2")
     return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
 
 
