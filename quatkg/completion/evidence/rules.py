@@ -74,7 +74,7 @@ def count_rules(index: Index) -> Rules:
     def affinity_of(together: np.ndarray, doubt: int) -> np.ndarray:
         return (together + doubt * share[:, None]) / (together.sum(axis=0) + doubt)
 
-    pair = index.keys["pair"] // (sizes.times * 2 * sizes.relations)
+    pair = (index.keys["pair"] // (sizes.times * 2 * sizes.relations)).astype(np.int64)
     i, j = _neighbours(pair, counted, REACH)
     counts = _table(
         shape, kind[relation[j]], kind[relation[i]], lag_band(scales, when[i] - when[j])
