@@ -13,7 +13,7 @@ SPLITS = ("train", "valid", "test")
 
 _STEMS = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 _SUFFIXES = ("", "txt", "tsv", "csv", "parquet", "xlsx")
-_ID = r"0|[1-9]\d*"
+_ID = r"(0|[1-9]\d*)"
 
 
 def split_files(folder: pathlib.Path) -> dict[str, pathlib.Path]:

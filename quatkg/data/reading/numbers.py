@@ -18,7 +18,7 @@ from quatkg.threads import thread_map
 _BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "None"]
 _LARGEST = 1e150  # Its square is still finite.
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}"
-_CODE = r"0\d+|\d{2,}[eE]\d+"
+_CODE = r"(0\d+|\d{2,}[eE]\d+)"  # In pandas 2, `fullmatch` needs the brackets.
 _CODE_NAME = r"(.* )?(id|code|zip|zipcode|postcode)"
 _VERSION_NAME = r"(.* )?(version|ver|firmware)"
 # The mark that a cell such as 1.234 or 1,234 implies when no other cell shows one, by delimiter.
@@ -141,7 +141,7 @@ def _is_measured(column: _Column) -> bool:
     if is_number(cells):
         return cells.dtype.kind == "f" or not long.any()
     doubtful = cells[cells.str.startswith("0").to_numpy(bool) | long]
-    if doubtful.str.fullmatch(rf"{_CODE}|\d{{16,}}").any():
+    if doubtful.str.fullmatch(rf"({_CODE}|\d{{16,}})").any():
         return False
     return numbers.hasnans or not _are_versions(_sample(cells))
 
