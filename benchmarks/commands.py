@@ -65,6 +65,7 @@ def completion() -> None:
         time_command("GDELT's shape from CSV, 256 reals, 1 epoch", "--config=gdelt", source, *small)
 
         run, seconds = quatkg.load(f"{scratch}/icews14"), []
+        assert run.task == "completion"
         for _ in range(21):
             start = time.perf_counter()
             run.predict(head=_QUERY["head"], relation=_QUERY["relation"], time=_QUERY["time"])
@@ -83,6 +84,7 @@ def reranker() -> None:
     ):
         times = [time.perf_counter()]
         run = quatkg.train(quatkg.load_config(name, settings | {"rerank.enabled": False}), data)
+        assert run.task == "completion"
         before = run.metrics["test"]["mrr"]
         times.append(time.perf_counter())
         run = run.reranked()

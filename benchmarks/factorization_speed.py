@@ -21,8 +21,8 @@ from benchmarks.numpy_kg_ctf import Loop
 from quatkg.data.series.links import ItemLinks, link, load_triples
 from quatkg.data.series.panels import Panel
 from quatkg.factorization import baselines, coupling, fitting, scaling
-from quatkg.factorization.solver import Settings
-from quatkg.runs.factorized import read_panel
+from quatkg.factorization.state import Settings
+from quatkg.runs.series.run import read_panel
 
 _ROUNDS = 5
 _SETTINGS = Settings(tolerance=0.0)
@@ -37,8 +37,10 @@ def timed(work: Callable[[], Any], threads: int | None = None) -> float:
 
 
 def z_scores(panel: Panel) -> np.ndarray:
-    columns = map(panel.column, range(len(panel.features)))
-    return np.stack([scaling.standardize(x, panel.lengths)[0] for x in columns], dtype=np.float32)
+    values = panel.values()
+    return scaling.z_scores(values, panel.lengths, scaling.measure(values, panel.lengths)).astype(
+        np.float32
+    )
 
 
 def by_item(values: np.ndarray, lengths: np.ndarray, dtype: str) -> list[np.ndarray]:
@@ -131,7 +133,7 @@ def main() -> None:
     config.data.indicators = False
     unscored = quatkg.load_config("sp500", {"data.indicators": False, "data.holdout": 0.0})
 
-    fit = functools.partial(quatkg.train, data=panel.frame, graph=graph)
+    fit: Any = functools.partial(quatkg.train, data=panel.frame, graph=graph)
     whole = {name: timed(lambda: fit(config)) for name in ("with compiling", "compiled")}
     whole["compiled, data.holdout=0"] = timed(lambda: fit(unscored))
     complete = np.nan_to_num(z_scores(fit(unscored).panel))

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import scipy.linalg
 
-from quatkg.factorization.solver import Settings
+from quatkg.factorization.state import Settings
 
 
 @dataclasses.dataclass

@@ -21,7 +21,7 @@ from quatkg.data.series.links import link, load_triples
 from quatkg.data.series.stacking import select_rows
 from quatkg.factorization import coupling, online, solver
 from quatkg.factorization.packing import Layout
-from quatkg.runs.factorized import read_panel
+from quatkg.runs.series.run import read_panel
 
 _ROUNDS = 7
 
@@ -46,6 +46,7 @@ def main() -> None:
             flags = f"--workdir={scratch}/{name}", f"--input={scratch}/rows.csv"
             time_command(f"update, 20 days after {first}", "update", *flags)
 
+    assert run.task == "factorization"
     stream = run.stream()
     stream.update(days(start, 100))  # Its new tickers make the updates below the usual case.
 
@@ -89,7 +90,7 @@ def main() -> None:
     stream, seconds, memory = run.stream(), [], []
     for n in range(200):
         seconds.append(timed(functools.partial(stream.update, days(start + 3 * n, 3))))
-        held = sum(np.asarray(part).nbytes for part in jax.tree.leaves(stream.learnt))
+        held = sum(np.asarray(part).nbytes for part in jax.tree.leaves(stream.fitted))
         memory.append(
             f"state {held / 1e6:.2f} MB, {psutil.Process().memory_info().rss / 1e9:.2f} GB"
         )

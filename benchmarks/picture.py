@@ -11,11 +11,12 @@ from quatkg.runs.reports import figures
 
 
 def main(output: str) -> None:
-    run = quatkg.train("demo")
+    run, fit = quatkg.train("demo"), quatkg.train("demo_stocks")
+    assert run.task == "completion" and fit.task == "factorization"
     host = run.predict(head="Amber Bay", relation="visits", time="2024-01-05", top=1)["entity"][0]
     table = quatkg.synthetic_stocks()[0]
     given = table[table["ticker"] == "SYN07"].tail(80)
-    filled = quatkg.train("demo_stocks").impute().loc[given.index[given["signal_1"].isna()]]
+    filled = fit.impute().loc[given.index[given["signal_1"].isna()]]
     truth = quatkg.synthetic_stocks(blanks=0)[0].loc[given.index]
     with figures.styled():
         figure, (left, right) = figures.panels(1, 2, height=2.2)

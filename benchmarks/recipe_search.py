@@ -28,7 +28,7 @@ from quatkg.completion import augmentation, examples, known, losses, ranking, sc
 from quatkg.completion.model import Ids, Params, Rows, Sizes, init_params, mapped_rows
 from quatkg.completion.tquate import TQuatE
 from quatkg.data.facts.graph import load_facts
-from quatkg.runs import hardware
+from quatkg.runs.facts import hardware
 
 Recipe = dict[str, Any]
 

@@ -21,11 +21,11 @@ from absl import app, flags
 
 import quatkg
 from benchmarks import sources, torch_tquate
-from quatkg.completion import examples, known, losses, ranking, training
+from quatkg.completion import catalog, examples, known, losses, ranking, training
 from quatkg.completion.model import Params, Sizes, init_params
 from quatkg.completion.tquate import TQuatE
 from quatkg.data.facts.graph import Graph
-from quatkg.runs import hardware
+from quatkg.runs.facts import hardware
 
 BATCH = 1000
 Job = Callable[[], Any]
@@ -175,7 +175,9 @@ def main(_: list[str]) -> None:
         graph = quatkg.load_facts(source)
         for dim in map(int, _DIMS.value):
             torch.compiler.reset()
-            model = TQuatE(Sizes(*graph.sizes), dim)
+            paper = quatkg.load_config("icews14:paper", {"model.dim": dim}).model
+            model = catalog.make_model(paper.to_dict(), Sizes(*graph.sizes))
+            assert isinstance(model, TQuatE)
             params = jax.jit(init_params, static_argnums=0)(model, jax.random.key(0))
             print(f"\n{shape}, {dim} reals, batch {BATCH}", flush=True)
             _time_training(model, params, graph, precision)

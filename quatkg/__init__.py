@@ -12,13 +12,22 @@ if TYPE_CHECKING:
     from quatkg.data.facts.graph import load_facts
     from quatkg.data.sources.synthetic import synthetic_facts
     from quatkg.data.sources.synthetic_stocks import synthetic_stocks
-    from quatkg.runs.completer import Completer
     from quatkg.runs.config import load_config
-    from quatkg.runs.factorized import Factorization
-    from quatkg.runs.outputs import export, report
+    from quatkg.runs.facts.run import Completer
+    from quatkg.runs.series.run import Factorization
     from quatkg.runs.sweeps import sweep
-    from quatkg.runs.tasks import load, refit, train, update
+    from quatkg.runs.tasks import export, load, refit, report, train, update
 
+_NAMES = {
+    "data.facts.graph": ["load_facts"],
+    "data.sources.synthetic": ["synthetic_facts"],
+    "data.sources.synthetic_stocks": ["synthetic_stocks"],
+    "runs.config": ["load_config"],
+    "runs.facts.run": ["Completer"],
+    "runs.series.run": ["Factorization"],
+    "runs.sweeps": ["sweep"],
+    "runs.tasks": ["export", "load", "refit", "report", "train", "update"],
+}
 __all__ = [
     "Completer",
     "Factorization",
@@ -36,24 +45,9 @@ __all__ = [
     "update",
 ]
 
-_MODULES = {
-    "Completer": "runs.completer",
-    "Factorization": "runs.factorized",
-    "export": "runs.outputs",
-    "load": "runs.tasks",
-    "load_config": "runs.config",
-    "load_facts": "data.facts.graph",
-    "refit": "runs.tasks",
-    "report": "runs.outputs",
-    "sweep": "runs.sweeps",
-    "synthetic_facts": "data.sources.synthetic",
-    "synthetic_stocks": "data.sources.synthetic_stocks",
-    "train": "runs.tasks",
-    "update": "runs.tasks",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'quatkg' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"quatkg.{_MODULES[name]}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"quatkg.{module}"), name)
+    raise AttributeError(f"module 'quatkg' has no attribute {name!r}")

@@ -32,16 +32,19 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 import quatkg
-from quatkg import compiled_code, files
 from quatkg.errors import QuatkgError
 from quatkg.runs import checks
 from quatkg.runs import config as configs
+from quatkg.system import compiled_code, files
+
+if TYPE_CHECKING:
+    from quatkg.runs.tasks import Run
 
 _QUERY = ("head", "relation", "tail", "time")
 _COMMANDS = {
@@ -64,10 +67,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("quatkg")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
-    # Orbax logs the traceback of each error that it also raises, and those are reported below.
-    for name in ("absl", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    sys.unraisablehook = _show_unless_late_write
     try:
         with _ending_on_interrupt():
             _dispatch(sys.argv[1:] if argv is None else argv)
@@ -85,12 +84,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail("Out of memory. What was saved is intact. Use a smaller model or less data.")
     return 0
-
-
-def _show_unless_late_write(failure: "sys.UnraisableHookArgs") -> None:
-    """After a failed save, its other writes may end with no one left to tell."""
-    if str(failure.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(failure)
 
 
 def _fail(message: str) -> int:
@@ -129,7 +122,8 @@ def _ending_on_interrupt() -> Iterator[None]:
 def _flags() -> flags.FlagValues:
     values = flags.FlagValues()
     for name, text in {
-        "config": "A config file or a shipped config's name, with :variant if wanted.",
+        "config": "A config file or a shipped config's name, with :variant if wanted."
+        " On a saved run, the file that defines its model.",
         "workdir": "The run's folder. For training, the default is runs/<config name>.",
         "head": "predict: the head, to ask for the tail.",
         "relation": "predict: the relation.",
@@ -166,7 +160,9 @@ def _dispatch(argv: Sequence[str]) -> None:
     command = rest.pop(0) if rest and not rest[0].startswith("-") else "train"
     if command not in _COMMANDS:
         raise QuatkgError(f"Unknown command {command!r}. The commands are {', '.join(_COMMANDS)}.")
-    stray = [f"--{n}" for n in options if options[n].present and n not in _COMMANDS[command]]
+    stray = [
+        f"--{n}" for n in options if options[n].present and n not in (*_COMMANDS[command], "config")
+    ]
     stray += [] if "config" in _COMMANDS[command] else rest
     if stray:
         raise QuatkgError(f"{command} does not take {stray[0]}. See quatkg --help.")
@@ -183,14 +179,15 @@ def _dispatch(argv: Sequence[str]) -> None:
         # Python would spend a fifth of a short command looking for garbage among the imports.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+    config = options.config and configs.load_config(options.config)  # It may register a model.
     if command == "train":
-        _train(_override(configs.load_config(options.config), rest), options)
+        _train(_override(config, rest), options)
     elif command == "evaluate":
         print(json.dumps(quatkg.load(options.workdir).metrics, indent=2))
     elif command == "refit":
         _finish(quatkg.refit(options.workdir, options.output), options.output)
     elif command == "sweep":
-        config, grid = _override(configs.load_config(options.config), rest), " ".join(options.grid)
+        config, grid = _override(config, rest), " ".join(options.grid)
         workdir = options.workdir or f"runs/{configs.run_name(options.config)}-sweep"
         _write(quatkg.sweep(config, grid, workdir=workdir, tensorboard=options.tensorboard))
     elif command == "report":
@@ -203,7 +200,7 @@ def _dispatch(argv: Sequence[str]) -> None:
 
 
 def _train(config: ConfigDict, options: flags.FlagValues) -> None:
-    from quatkg.runs import hosts
+    from quatkg.system import hosts
 
     if any(options[name].present for name in ("coordinator", "hosts", "host")):
         hosts.connect(options.coordinator or "", options.hosts, options.host)
@@ -216,7 +213,7 @@ def _train(config: ConfigDict, options: flags.FlagValues) -> None:
         _finish(run, workdir)
 
 
-def _finish(run: Any, workdir: str | pathlib.Path) -> None:
+def _finish(run: "Run", workdir: str | pathlib.Path) -> None:
     """Prints a new run's metrics for programs, and its scores and what to do next for people."""
     print(json.dumps(run.metrics, indent=2), flush=True)
     program = "python launch.py" if sys.argv[0].endswith("launch.py") else "quatkg"
@@ -250,11 +247,11 @@ def _answer(command: str, options: flags.FlagValues) -> None:
         writing.require_format(output)
     if command == "update":
         table = quatkg.update(folder.path, options.input, options.graph)
-    elif command == "impute":
-        table = quatkg.load(folder.path).panel.frame
+    elif (run := quatkg.load(folder.path)).task == "factorization":
+        table = run.panel.frame
     else:
         query = {name: options[name].value for name in (*_QUERY, "top", "evidence")}
-        table = quatkg.load(folder.path).predict(options.input, **query)
+        table = run.predict(options.input, **query)
     _write(table, output)
 
 

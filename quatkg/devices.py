@@ -6,6 +6,7 @@ devices, as `pmap` takes and returns it. With one device it has no such axis.
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,6 +43,20 @@ class Devices:
         """The sum of each device's part. Every device is taken to use it in the same way."""
         return part if self.count == 1 else _sum(part)
 
+    def total(self, parts: Any) -> Any:
+        """The sum along the first axis of each array, and across the devices."""
+        return self.sum(jax.tree.map(lambda part: part.sum(0), parts))
+
+    def vmap(self, function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+        """`jax.vmap`, for a function with decompositions.
+
+        A batch of those would deadlock the pool of threads that several CPU devices share, so
+        they take one at a time.
+        """
+        if self.count > 1 and jax.default_backend() == "cpu":
+            function = jax.custom_batching.sequential_vmap(function)
+        return jax.vmap(function, in_axes)
+
     def shared(self, whole: Any) -> Any:
         """A value that all devices have, and each uses in its own way. Its gradients add up."""
         return whole if self.count == 1 else _shared(whole)
@@ -75,7 +90,9 @@ class Devices:
             return found
         return self.sum(jnp.where(jnp.expand_dims(held, range(held.ndim, found.ndim)), found, 0))
 
-    def take(self, part: Shaped[Array, "held ..."], ids: Int[Array, "..."]) -> Shaped[Array, "..."]:
+    def lookup(
+        self, part: Shaped[Array, "held ..."], ids: Int[Array, "..."]
+    ) -> Shaped[Array, "..."]:
         """`table[ids]` on every device, where `part` is this device's share of the table."""
         places, held = self.locate(len(part), ids)
         return self.collect(part[places], held)
@@ -94,7 +111,8 @@ class Devices:
 
         Its results are split. If `donate`, it consumes the first split argument.
         """
-        return _compiled(self.count > 1, function, static, split, whole, donate)
+        roles = ("static",) * static + ("split",) * split + ("whole",) * whole
+        return _compiled(self.count > 1, function, roles, (static,) * donate)
 
     def put(self, part: Callable[[int], Any]) -> Any:
         """A tree of split arrays, of which device k holds `part(k)`."""
@@ -157,14 +175,32 @@ class Ranges:
         return np.concatenate([part[:count] for part, count in zip(parts, counts, strict=True)])
 
 
+def across(
+    split: str, static: str = "", donate: str = ""
+) -> Callable[[Any], Callable[[Devices], Any]]:
+    """A decorator: given `Devices`, the result is the function, compiled for them.
+
+    Each argument names parameters, with spaces between them. Every device gets the rest whole.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[[Devices], Any]:
+        names = list(inspect.signature(function).parameters)
+        given = dict.fromkeys(split.split(), "split") | dict.fromkeys(static.split(), "static")
+        roles = tuple(given.get(name, "whole") for name in names)
+        donated = tuple(map(names.index, donate.split()))
+        return lambda devices: _compiled(devices.count > 1, function, roles, donated)
+
+    return decorate
+
+
 @functools.cache
 def _compiled(
-    several: bool, function: Callable[..., Any], static: int, split: int, whole: int, donate: bool
+    several: bool, function: Any, roles: tuple[str, ...], donated: tuple[int, ...]
 ) -> Any:
-    statics, donated = tuple(range(static)), (static,) if donate else ()
+    statics = tuple(place for place, role in enumerate(roles) if role == "static")
     if not several:
         return jax.jit(function, static_argnums=statics, donate_argnums=donated)
-    axes = (None,) * static + (0,) * split + (None,) * whole
+    axes = tuple(0 if role == "split" else None for role in roles)
     return jax.pmap(
         function, AXIS, in_axes=axes, static_broadcasted_argnums=statics, donate_argnums=donated
     )

@@ -6,11 +6,16 @@ from unittest import mock
 
 import hypothesis
 import jax
+import jaxtyping
 import pytest
 
-import quatkg
-from quatkg import cli
-from quatkg.completion import catalog
+jaxtyping.install_import_hook(
+    ["quatkg.quaternion", "quatkg.completion", "quatkg.factorization"], "shapes.checked"
+)
+
+import quatkg  # noqa: E402
+from quatkg import cli  # noqa: E402
+from quatkg.completion import catalog  # noqa: E402
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Compiled code is shared between tests and the commands they start, and not kept afterwards.

@@ -7,7 +7,6 @@ import chex
 import jax
 import pandas as pd
 
-from quatkg.runs import checkpoints
 from quatkg.runs.checks import flatten
 from quatkg.runs.workdir import Workdir
 
@@ -28,10 +27,13 @@ def training_flags(config, workdir):
 
 def assert_same_run(first, second):
     states = []
-    for folder in (first / "checkpoints", second / "checkpoints"):
-        step = Workdir(folder.parent).latest_step()
-        groups, progress = checkpoints.restore(folder, step, "params", "adagrad", "best", "average")
-        history = pd.read_json(folder.parent / "history.jsonl", lines=True)
+    for folder in (Workdir(first), Workdir(second)):
+        step, names = folder.latest_step(), ("params", "optimizer", "best", "average")
+        groups, (progress, *_) = zip(
+            *(storage.load_checkpoint(folder, step, n) for n in names), strict=True
+        )
+        assert all(groups)
+        history = pd.read_json(folder.path / "history.jsonl", lines=True)
         assert history["step"].tolist() == list(range(1, step + 1))
         states.append((groups, progress["best_epoch"], history["loss"].to_numpy()))
     chex.assert_trees_all_close(*states, rtol=ROUNDING, atol=ROUNDING)

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import quatkg
-from quatkg import compiled_code
 from quatkg.runs import config as configs
+from quatkg.system import compiled_code
 
 ROOT = pathlib.Path(__file__).parents[1]
 
@@ -112,9 +112,9 @@ def test_a_mistake_gets_status_2_and_a_short_message(
     ("name", "weight"), [("icews14", 0.0025), ("icews05-15", 0.0025), ("gdelt", 0.0001)]
 )
 def test_the_paper_variant_has_the_papers_settings(name, weight):
-    configs.check_config(quatkg.load_config(name))
+    configs.checked_config(quatkg.load_config(name))
     config = quatkg.load_config(f"{name}:paper")
-    configs.check_config(config)
+    configs.checked_config(config)
     model, train = config.model, config.train
     assert (config.data.name, model.name, model.dim) == (name, "tquate", 4000)
     assert (model.embedding_weight, model.time_weight) == (weight, 0.1)

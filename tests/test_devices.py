@@ -15,13 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import quatkg
-from quatkg.completion import examples, known, ranking, shards, softmax, training
+from quatkg.completion import examples, known, losses, ranking, shards, softmax, training
 from quatkg.completion.model import Sizes
 from quatkg.completion.tquate import TQuatE
 from quatkg.devices import Devices
 from quatkg.factorization import baselines, coupling, fitting, solver
-from quatkg.factorization.shares import Shares
-from quatkg.threads import thread_map
+from quatkg.factorization.partition import Partition
+from quatkg.system.threads import thread_map
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
 QUERY = {"head": "Amber Bay", "relation": "visits", "time": "2024-01-05", "top": 20}
@@ -72,14 +72,28 @@ def test_scoring_a_batch_in_chunks_changes_nothing(count, monkeypatch):
     chex.assert_trees_all_close(*results, atol=2e-6, rtol=2e-6)
 
 
-@pytest.mark.parametrize("first", [optax.clip_by_global_norm(0.01), optax.scale_by_trust_ratio()])
-def test_an_optimiser_that_takes_norms_sees_the_whole_table(first):
+def head_norms(model, params, batch, key):
+    return losses.loss(model, params, batch) + (params["entity"][batch.head] ** 2).mean()
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "objective"),
+    [
+        (optax.chain(optax.clip_by_global_norm(0.01), optax.sgd(1.0, momentum=0.5)), None),
+        (optax.adafactor(0.1, min_dim_size_to_factor=2), head_norms),
+    ],
+    ids=["clipped", "factored"],
+)
+def test_an_optimiser_or_objective_that_reads_across_rows_sees_the_whole_table(
+    optimizer, objective
+):
     whole, results = TQuatE(Sizes(5, 2, 3), 8, init_scale=0.5), []
-    optimizer = optax.chain(first, optax.sgd(1.0, momentum=0.5))
     start = training.trainer(whole, optimizer).init(jax.random.key(0))
     batch = examples.training_examples(random_facts(whole.sizes, 7), whole.sizes)
     for model in (whole, whole.clone(devices=Devices(2))):
-        step = model.devices.compiled(training.trainer(model, optimizer).step, 0, 1, 1)
+        step = model.devices.compiled(
+            training.trainer(model, optimizer, objective=objective).step, 0, 1, 1
+        )
         state = step(step(shards.split(model, start), batch)[0], batch)[0]
         results.append(shards.joined(model, state))
     np.testing.assert_allclose(*state.params["relation"], atol=1e-6)
@@ -108,9 +122,11 @@ def test_each_device_holds_its_share_and_only_batches_cross():
 
 def test_copies_of_a_repeated_table_that_drift_are_made_equal():
     model = TQuatE(Sizes(4, 1, 1), 4, devices=Devices(2))
-    tables = model.devices.put(lambda k: {"entity": np.float32([k]), "relation": np.float32([k])})
+    tables = model.devices.put(
+        lambda k: {"entity": np.float32([[[k]]]), "relation": np.float32([k])}
+    )
     after = model.devices.compiled(shards.agreed, 1, 1, 0)(model, tables)
-    assert after["entity"].tolist() == [[0], [1]] and after["relation"].tolist() == [[1], [1]]
+    assert after["entity"].ravel().tolist() == [0, 1] and after["relation"].tolist() == [[1], [1]]
 
 
 def assert_same_run(run, expected):
@@ -137,7 +153,7 @@ def test_a_run_resumes_and_opens_on_other_numbers_of_devices(use, tiny_config, s
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=12), st.integers(1, 5))
 def test_items_are_shared_out_by_rows(lengths, count):
     lengths = np.array(lengths)
-    shares = Shares(lengths, 3, None, count)
+    shares = Partition(lengths, 3, None, count)
     parts = [layout.lengths for layout in shares.layouts]
     assert shares.items.join(parts).tolist() == lengths.tolist()
     assert max(part.sum() for part in parts) <= lengths.sum() / count + lengths.max()
@@ -179,7 +195,7 @@ def test_a_factorization_and_its_continuation_are_one_devices(count, lengths, gr
 
 def test_a_sweep_sends_only_shared_sums_and_takes_one_decomposition_at_a_time():
     lengths, devices = np.full(200, 20), Devices(2)
-    settings, shares = solver.Settings(rank=3), Shares(lengths, 6, None, 2)
+    settings, shares = solver.Settings(rank=3), Partition(lengths, 6, None, 2)
     data = devices.put(functools.partial(shares.blocks, panel(lengths), 0 * lengths))
     state = jax.vmap(functools.partial(solver.init, settings, jax.random.key(0)))(data)
     settings = dataclasses.replace(settings, devices=devices)

@@ -5,11 +5,12 @@ import shlex
 import pytest
 
 import quatkg
-from quatkg.runs import grids, hosts, tasks
+from quatkg.runs import grids, tasks
 from quatkg.runs.checks import flatten
 from quatkg.runs.config import default_config
 from quatkg.runs.table_config import table_config
 from quatkg.runs.workdir import Workdir
+from quatkg.system import hosts
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
@@ -47,7 +48,7 @@ class Accepted(Exception):
 def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
     def accept(config, grid="seed=0", **_):
         for point in grids.points(config, grid):
-            tasks.check(point.config)
+            tasks.module(point.config.task).check(point.config)
         raise Accepted
 
     def stop(*_):

@@ -13,6 +13,7 @@ from quatkg.completion.examples import with_reciprocals
 from quatkg.completion.model import Sizes, init_params, queries
 from quatkg.completion.scoring import scores
 from quatkg.completion.tquate import TQuatE
+from quatkg.data.facts.timeline import Timeline
 
 SIZES = Sizes(4, 2, 40)
 CLOCK = np.arange(40, dtype=np.float32)
@@ -28,8 +29,8 @@ def _describe(counted, columns, rows):
     return features.describe(counted, columns, rows, *features.read_windows(columns, rows))
 
 
-def describe(counted, index, facts):
-    spans = nearby.locate(index, facts, np.ones(len(facts), bool))
+def describe(counted, index, facts, horizon=40):
+    spans = nearby.locate(index, facts, np.ones(len(facts), bool), horizon)
     figures = np.zeros((len(facts), 1), np.float32)
     rows = features.Candidates(*facts.T[:3], index.clock[facts[:, 3]], figures, spans)
     return np.asarray(_describe(counted, index.columns, rows))
@@ -38,7 +39,7 @@ def describe(counted, index, facts):
 @given(st.integers(0, 2**16), st.booleans())
 def test_a_pairs_span_holds_its_other_facts_in_order_of_time(seed, on_step):
     facts = some_facts(seed)
-    index = nearby.index_facts(np.r_[facts, facts[:50]], SIZES, CLOCK)
+    index = nearby.build_index(np.r_[facts, facts[:50]], SIZES, CLOCK)
     h, _, t, time = asked = facts[0]
     span = nearby.locate(index, asked[None], np.array([on_step]))
     start, before, after, stop = (bound[nearby.PAIR, 0] for bound in span)
@@ -53,21 +54,34 @@ def test_a_pairs_span_holds_its_other_facts_in_order_of_time(seed, on_step):
 @pytest.mark.parametrize("loop", [False, True])
 def test_a_fact_has_the_same_features_whether_or_not_it_is_known(loop):
     facts = some_facts(0)
-    counted = rules.count_rules(nearby.index_facts(facts, SIZES, CLOCK))
+    counted = rules.count_rules(nearby.build_index(facts, SIZES, CLOCK))
     for row in np.flatnonzero((facts[:, 0] == facts[:, 2]) == loop)[:20]:
         asked, others = with_reciprocals(facts[[row]], SIZES), np.delete(facts, row, axis=0)
         known_twice, unknown = (
-            describe(counted, nearby.index_facts(some, SIZES, CLOCK), asked)
+            describe(counted, nearby.build_index(some, SIZES, CLOCK), asked)
             for some in (np.r_[facts, facts[[row]]], others)
         )
         np.testing.assert_array_equal(known_twice, unknown)
         assert np.isfinite(unknown).all() and unknown.any()
 
 
+def test_facts_from_the_horizon_on_change_no_feature():
+    facts, index = some_facts(0), nearby.build_index(some_facts(0), SIZES, CLOCK)
+    counted, past = (
+        rules.count_rules(index),
+        nearby.build_index(facts[facts[:, 3] < 25], SIZES, CLOCK),
+    )
+    found = describe(counted, index, facts[:40], horizon=25)
+    np.testing.assert_array_equal(found, describe(counted, past, facts[:40]))
+    assert (found != describe(counted, index, facts[:40])).any()
+
+
 def test_the_clock_and_its_scales_follow_the_unit_and_the_span():
     days = np.array([0, 1, 2, 3, 10, 11, 12, 400])
-    np.testing.assert_array_equal(nearby.make_clock(days * 86_400 + 5), days)
-    index = nearby.index_facts(np.int32([[0, 0, 1, 0]]), Sizes(2, 1, 8), nearby.make_clock(days))
+    np.testing.assert_array_equal(Timeline("second", days * 86_400 + 5).clock(), days)
+    index = nearby.build_index(
+        np.int32([[0, 0, 1, 0]]), Sizes(2, 1, 8), Timeline("day", days).clock()
+    )
     assert rules.count_rules(index).scales[np.array([0, -1])].tolist() == [1, 400]
 
 
@@ -76,7 +90,7 @@ def test_rules_find_a_planted_lag_even_among_very_many_relations(monkeypatch):
     planted = [[e, r, e + 1, 10 + r] for e in range(0, 200, 2) for r in (0, 1)]
     rare = [[e, 2 + e, e + 5, 0] for e in range(48)]
     counted = rules.count_rules(
-        nearby.index_facts(np.int32(planted + rare), Sizes(200, 50, 40), CLOCK)
+        nearby.build_index(np.int32(planted + rare), Sizes(200, 50, 40), CLOCK)
     )
     assert counted.rate.shape[:2] == (8, 8)
     first, second = counted.kind[:2].tolist()
@@ -153,7 +167,7 @@ def test_calibration_error_by_hand():
 
 def test_only_a_clear_gain_that_costs_no_mrr_counts_as_help():
     rng = np.random.default_rng(0)
-    alone = pipeline.Verdicts(rng.integers(2, 9, 400), rng.random(400), None, None)
+    alone = pipeline.Outcomes(rng.integers(2, 9, 400), rng.random(400), None, None)
     noise = rng.normal(size=400)
     assert pipeline.helps(alone._replace(rank=alone.rank - 1), alone)
     assert pipeline.helps(alone._replace(log_loss=alone.log_loss - 0.1), alone)
@@ -161,5 +175,5 @@ def test_only_a_clear_gain_that_costs_no_mrr_counts_as_help():
         alone._replace(log_loss=alone.log_loss + noise - noise.mean() - 0.01), alone
     )
     assert not pipeline.helps(
-        pipeline.Verdicts(alone.rank + 1, alone.log_loss - 1, None, None), alone
+        pipeline.Outcomes(alone.rank + 1, alone.log_loss - 1, None, None), alone
     )

@@ -12,10 +12,10 @@ import pytest
 
 import quatkg
 from quatkg.data.series.reader import load_panel
-from quatkg.factorization import smoother
+from quatkg.factorization import filling, smoother
 from quatkg.factorization.holdout import Holdout
-from quatkg.runs import fit_files
-from quatkg.runs.imputing import Imputation
+from quatkg.runs.series import storage
+from quatkg.runs.series.fitting import fit_panel
 
 TABLE, LINKS = quatkg.synthetic_stocks(items=14, days=80, features=6)
 FEATURES = list(TABLE.columns[2:])
@@ -60,15 +60,17 @@ def test_the_default_fills_every_blank_and_beats_interpolation(run):
     assert real == pytest.approx(rmse["test"], rel=0.2)
 
 
-def test_altering_held_out_values_alters_no_prediction():
+def test_altering_held_out_values_alters_no_prediction(monkeypatch):
     panel, holdout, altered = load_panel(TABLE), Holdout(0.2), TABLE.copy()
     for j, name in enumerate(FEATURES):
         rows = holdout.draw(j, 6, ~np.isnan(panel.column(j)), panel.lengths)["test"]
         altered.loc[panel.order[rows], name] *= -50
-    a, b = (Imputation(config(), load_panel(table), None, holdout) for table in (TABLE, altered))
-    np.testing.assert_equal(a.learnt, b.learnt)
-    np.testing.assert_equal(a._fills, b._fills)
-    assert b.score().metrics()["test"]["rmse"] > 3 * a.score().metrics()["test"]["rmse"]
+    passes, fill = [], filling.fill
+    monkeypatch.setattr(filling, "fill", lambda *args: passes.append(fill(*args)) or passes[-1])
+    a, b = (fit_panel(config(), load_panel(table), None, 0.2) for table in (TABLE, altered))
+    np.testing.assert_equal(passes[0], passes[2])
+    assert a.fitted.trust == b.fitted.trust
+    assert b.tally.metrics()["test"]["rmse"] > 3 * a.tally.metrics()["test"]["rmse"]
 
 
 def test_equal_columns_that_rarely_move_are_fitted():
@@ -163,7 +165,7 @@ def test_unrelated_random_walks_are_filled_as_well_as_by_interpolation():
 def test_a_table_too_wide_for_the_autoregression_is_still_filled(monkeypatch):
     monkeypatch.setattr(smoother, "MOST_FEATURES", 5)
     run = quatkg.train(config(), TABLE)
-    assert run.learnt.moments is None
+    assert run.fitted.moments is None
     assert run.metrics["test"]["rmse"] < run.metrics["test_interpolation"]["rmse"]
 
 
@@ -249,7 +251,7 @@ def test_a_fit_is_kept_continued_or_defended(workdir, saved_run, tmp_path, comma
         assert status == 2 and message in error
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fit_files, "write_table", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(storage, "write_table", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         command(*train, "--config.train.iterations=200")
     assert_filled(quatkg.load(copy).impute()[FEATURES], TABLE[FEATURES])
     assert command(*train, "--config.train.iterations=200")[0] == 0

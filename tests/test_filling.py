@@ -54,7 +54,8 @@ def test_interpolation_is_numpys_within_each_item(lengths, blanks, seed):
 @ragged
 def test_each_series_is_scaled_by_its_own_values(lengths, blanks, seed):
     column, parts = series(lengths, blanks, seed)
-    z, scale = scaling.standardize(1e7 + column, lengths)
+    scale = scaling.measure(1e7 + column[None], lengths)
+    (z,) = scaling.z_scores(1e7 + column[None], lengths, scale)
     assert np.isfinite([scale.mean, scale.deviation]).all()
     for x, found in zip(parts, np.split(z, np.cumsum(lengths)[:-1]), strict=True):
         varies = np.count_nonzero(~np.isnan(x)) > 1

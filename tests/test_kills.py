@@ -13,8 +13,10 @@ import pytest
 from folders import LAUNCH, ROOT, ROUNDING, assert_same_run, training_flags
 
 import quatkg
+from quatkg.runs.facts import storage
 from quatkg.runs.workdir import Workdir
 
+pytestmark = pytest.mark.slow
 KILLS = range(int(os.environ.get("QUATKG_TEST_KILLS", 2)))
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -87,8 +89,8 @@ def test_killed_training_ends_as_an_unbroken_run(seed, training, command, tmp_pa
         seed,
         lambda: shutil.rmtree(workdir, ignore_errors=True),
     )
-    done, save = Workdir(workdir).latest_step() or 0, quatkg.runs.checkpoints.save
-    monkeypatch.setattr(quatkg.runs.checkpoints, "save", lambda *a: saved.append(a[1]) or save(*a))
+    done, save = Workdir(workdir).latest_step() or 0, storage.save_checkpoint
+    monkeypatch.setattr(storage, "save_checkpoint", lambda *a: saved.append(a[1]) or save(*a))
     assert_resumes(command, training, workdir)
     assert saved == list(range(done + 1, 9))
 
@@ -98,7 +100,11 @@ def test_ctrl_c_in_a_save_ends_with_one_line_and_loses_nothing(training, command
     argv = training_flags(training[0], workdir)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
     status, _, error = run_until(
-        argv, lambda: list(workdir.glob("checkpoints/[3-7].*")), stop=signal.SIGINT
+        argv,
+        lambda: (
+            (Workdir(workdir).latest_step() or 0) > 1 and (workdir / "checkpoints/partial").exists()
+        ),
+        stop=signal.SIGINT,
     )
     assert status == 130 and "Traceback" not in error
     assert error.splitlines()[-1].startswith("quatkg: interrupted")
@@ -140,6 +146,6 @@ def test_a_killed_update_is_applied_once(seed, updated, command, tmp_path):
         p.name for p in Workdir(unbroken).updates()
     ]
     ours, theirs = quatkg.load(folder), quatkg.load(unbroken)
-    np.testing.assert_equal(ours.learnt, theirs.learnt)
+    np.testing.assert_equal(ours.fitted, theirs.fitted)
     pd.testing.assert_frame_equal(ours.impute(), theirs.impute(), check_exact=True)
     assert not leftovers(folder)

@@ -10,13 +10,15 @@ SOURCES = {
 }
 # A part may import those on lower levels, and itself.
 LEVELS = [
-    {"errors", "threads", "devices", "quaternion"},
-    {"files", "memory"},
+    {"errors", "devices", "quaternion", "weights"},
+    {"system"},
     {"data"},
-    {"completion", "factorization", "compiled_code"},
+    {"completion", "factorization"},
     {"runs"},
     {"cli", "__init__"},
 ]
+HALVES = {(part, half) for part in ("data", "runs") for half in ("facts", "series")}
+OTHER = {"facts": "factorization", "series": "completion"}
 
 
 def imports(tree):
@@ -34,6 +36,13 @@ def test_imports_point_one_way_and_the_methods_know_no_tables_or_configs():
         for package, *rest in imports(tree):
             if package == "quatkg" and rest:
                 assert rest[0] == own or level[rest[0]] < level[own], path
+            if path.parts[:2] in HALVES:
+                assert rest[:1] != [OTHER[path.parts[1]]], path
+                assert (
+                    own == "data"
+                    or rest[:1] != ["runs"]
+                    or (*rest,)[:2] not in HALVES - {path.parts[:2]}
+                ), path
             if own in ("completion", "factorization", "quaternion"):
                 assert package not in ("pandas", "ml_collections", "pathlib", "logging"), path
 

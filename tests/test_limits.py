@@ -10,8 +10,9 @@ import pytest
 from folders import LAUNCH
 
 import quatkg
-from quatkg import QuatkgError, memory
+from quatkg import QuatkgError
 from quatkg.data.series.reader import load_panel
+from quatkg.system import memory
 
 
 def wide(features, rows=6, name="sensor_"):
@@ -86,4 +87,4 @@ def test_a_table_too_wide_for_the_smoother_is_filled_without_it_and_says_so(comm
     status, _, log = command(*flags)
     assert status == 0 and "1,001 features are too many for the smoother" in log
     run = quatkg.load(tmp_path / "w")
-    assert run.learnt.moments is None and run.impute().notna().all(axis=None)
+    assert run.fitted.moments is None and run.impute().notna().all(axis=None)

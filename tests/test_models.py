@@ -51,7 +51,8 @@ def test_scores_match_the_float64_version(periodic):
 def test_loss_and_gradients_match_the_float64_version(
     sizes, count, group, settings, precision, tolerance
 ):
-    model = TQuatE(sizes, 8, embedding_weight=0.05, time_weight=0.03, **settings)
+    paper = {"embedding_power": 4, "time_power": 4, "smooth_apart": False, "duality_weight": 0}
+    model = TQuatE(sizes, 8, embedding_weight=0.05, time_weight=0.03, **paper | settings)
     params, facts = random_params(model), random_facts(sizes, count)
     both = [*facts, *((t, r + sizes.relations, h, time) for h, r, t, time in facts)]
     batch = examples.training_examples(facts, sizes, group)

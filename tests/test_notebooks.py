@@ -5,6 +5,7 @@ import nbformat
 import pytest
 from folders import ROOT
 
+pytestmark = pytest.mark.slow
 CHECKS = {
     "1_tquate": """
 assert abs(strength.to_numpy() - by_hand).max() < 1e-3

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import quatkg
+from quatkg.devices import ONE
 from quatkg.errors import QuatkgError
 from quatkg.factorization import fitting, online, scaling, solver, updates
 from quatkg.factorization.packing import Layout
@@ -65,9 +66,7 @@ def test_the_running_sums_give_the_update_that_the_old_rows_would():
         data, before = layout.blocks(values), state
         if state is None:
             state = solver.init(settings, jax.random.key(0), data)
-            state = jax.jit(fitting.scan_sweeps, static_argnums=(0, 1))(
-                solver.step, settings, state, data, None, 10
-            )[0]
+            state = fitting.scan_sweeps(ONE)(solver.step, settings, state, data, None, 10)[0]
         else:
             state = online.update(settings, schedule, state, data)[0]
         ends = np.cumsum(lengths)[:-1]
@@ -101,7 +100,7 @@ def test_the_streamed_scale_is_that_of_all_rows_so_far():
     values[0, :12], values[1] = np.nan, 0.1
     scale = scaling.Scale(*np.zeros((4, 2, 2)))
     for part in np.split(values, [1, 10, 11], axis=1):
-        scale = scaling.extend(scale, part, np.array([0, part.shape[1]]))
+        scale = scaling.merge(scale, scaling.measure(part, np.array([0, part.shape[1]])))
     assert scale.seen.tolist() == [[0, 18], [0, 30]]
     np.testing.assert_allclose(scale.mean[0, 1], np.nanmean(values[0]), rtol=1e-15)
     np.testing.assert_allclose(scale.deviation[0, 1], np.nanstd(values[0]), rtol=1e-7)
@@ -137,7 +136,7 @@ def test_saving_and_loading_in_mid_stream_changes_nothing(tmp_path, entities):
         filled = quatkg.update(tmp_path, rows, graph)
         pd.testing.assert_frame_equal(filled, stream.update(rows, graph), check_exact=True)
     f = quatkg.load(tmp_path).factors()
-    np.testing.assert_array_equal(f["items"], stream.learnt.factors.s[:, stream.learnt.ranking])
+    np.testing.assert_array_equal(f["items"], stream.fitted.factors.s[:, stream.fitted.ranking])
     assert f["items"].index[-1] == "SYN05" and f["relations"].index[-1] == "owns"
     assert f["entities"].loc["Zed" if entities == "shared" else ("SYN01", "Zed")].abs().max() > 0
     assert (
@@ -152,7 +151,7 @@ def test_any_arrival_is_taken_and_the_state_stays_one_size(saved):
     stream, rng = saved[0].stream(), np.random.default_rng(0)
     stream.update(FIRST)
     size, compiled = (
-        [np.size(a) for a in jax.tree.leaves(stream.learnt)][1:],
+        [np.size(a) for a in jax.tree.leaves(stream.fitted)][1:],
         online.update._cache_size(),
     )
     for day in range(120, 160):
@@ -161,7 +160,7 @@ def test_any_arrival_is_taken_and_the_state_stays_one_size(saved):
         filled = stream.update(rows.iloc[::-1, ::-1].rename(columns=str.upper))
         assert filled.index.equals(rows.index[::-1]) and filled.notna().all(axis=None)
     assert online.update._cache_size() - compiled <= 4
-    assert [np.size(a) for a in jax.tree.leaves(stream.learnt)][1:] == size
+    assert [np.size(a) for a in jax.tree.leaves(stream.fitted)][1:] == size
 
 
 def test_arrays_go_on_where_each_item_ended_and_a_graph_may_come_late():
@@ -172,7 +171,7 @@ def test_arrays_go_on_where_each_item_ended_and_a_graph_may_come_late():
     stream = quatkg.train(config(), before).stream()
     filled = stream.update(after, LINKS.assign(tail=LINKS["tail"].str[3:].astype(int)))
     assert np.shape(filled) == (14, 20, 6) and np.isfinite(filled).all()
-    assert stream.latest.tolist() == [len(x) + 19 for x in before] + [19]
+    assert stream.fitted.latest.tolist() == [len(x) + 19 for x in before] + [19]
     assert len(stream.links.triples) == len(LINKS)
 
 

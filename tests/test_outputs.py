@@ -7,7 +7,8 @@ import sys
 import pytest
 from folders import LAUNCH, ROOT, contents
 
-from quatkg import QuatkgError, files
+from quatkg import QuatkgError
+from quatkg.system import files
 
 
 @pytest.fixture

@@ -12,10 +12,11 @@ import pytest
 from folders import ROOT
 from IPython.core.inputtransformer2 import TransformerManager
 
-from quatkg import QuatkgError, compiled_code
+from quatkg import QuatkgError
 from quatkg.devices import Devices
-from quatkg.runs import hardware
+from quatkg.runs.facts import hardware
 from quatkg.runs.workdir import Workdir
+from quatkg.system import compiled_code
 
 
 @pytest.mark.parametrize(

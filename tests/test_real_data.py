@@ -1,4 +1,3 @@
-import dataclasses
 import gzip
 
 import pytest
@@ -6,7 +5,7 @@ import pytest
 import quatkg
 from quatkg.data.sources import downloads
 
-pytestmark = pytest.mark.real_data
+pytestmark = [pytest.mark.real_data, pytest.mark.slow]
 
 
 @pytest.mark.parametrize(
@@ -35,11 +34,8 @@ def test_icews_has_its_published_sizes_and_blob_ids(data_folder, name, counts):
     ],
 )
 def test_one_small_epoch_learns(data_folder, name, path, least):
-    """ICEWS05-15 keeps all its entities and time steps, and its first two years of facts."""
-    graph = quatkg.load_facts(data_folder / path)
-    splits = {split: facts[facts[:, 3] < 730] for split, facts in graph.splits.items()}
     config = quatkg.load_config(name, {"model.dim": 64, "train.epochs": 1, "rerank.candidates": 4})
-    run = quatkg.train(config, dataclasses.replace(graph, splits=splits))
+    run = quatkg.train(config, data_folder / path)
     assert run.metrics["test"]["mrr"] > least
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import quatkg
 from quatkg.completion import pipeline
-from quatkg.runs import reranking
+from quatkg.runs.facts import reranking
 
 ENTITIES = 90
 ROUNDING = 0 if jax.default_backend() == "cpu" else 1e-3

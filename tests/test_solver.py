@@ -9,9 +9,9 @@ import tensorly.decomposition
 
 from benchmarks.numpy_kg_ctf import Loop
 from quatkg.errors import QuatkgError
-from quatkg.factorization import baselines, components, coupling, fitting, solver
+from quatkg.factorization import baselines, components, compression, coupling, fitting, solver
 from quatkg.factorization.packing import Layout
-from quatkg.factorization.solver import Settings
+from quatkg.factorization.state import Settings
 
 RANK = 3
 DEFAULT = Settings(rank=RANK, tolerance=0.0)
@@ -25,7 +25,7 @@ PAPER = dataclasses.replace(
 )
 LENGTHS = np.array([40, 1, 25, 2, 61, 33, 18, 47])
 TRIPLES = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [2, 2, 0], [1, 1, 1], [3, 0, 4], [0, 2, 5]])
-_step = jax.jit(solver.step, static_argnums=0)
+_step = jax.jit(solver.step)
 
 
 def planted(lengths, features=8, noise=0.1, blanks=0.2, seed=0):
@@ -144,9 +144,11 @@ def test_the_fit_stops_on_convergence_or_at_the_limit_and_momentum_gets_there_so
     values, settings = planted(LENGTHS)[1], dataclasses.replace(DEFAULT, tolerance=1e-4)
     fit = fitting.fit(values, LENGTHS, None, settings, iterations=500)
     changes = -np.diff(fit.losses) / fit.losses[1:]
-    assert fit.converged and changes[-1] < 1e-4 <= changes[:-1].min()
+    assert fit.factors.converged and changes[-1] < 1e-4 <= changes[:-1].min()
     short = fitting.fit(values, LENGTHS, None, settings, iterations=13)
-    assert not short.converged and short.losses == fit.losses[:13] and len(short.seconds) == 13
+    assert (
+        not short.factors.converged and short.losses == fit.losses[:13] and len(short.seconds) == 13
+    )
     plain = fitting.fit(values, LENGTHS, None, dataclasses.replace(settings, momentum=0.0))
     assert plain.losses[:5] == fit.losses[:5] and plain.losses[20] > fit.losses[20]
 
@@ -200,7 +202,7 @@ def test_compressing_the_series_without_blanks_changes_nothing():
         values[0] - values[1],
         np.nan,
     )  # Rank-deficient, and one blank item.
-    assert fitting.compress(values, LENGTHS, True)[1].tolist() == [8, 1, 25, 2, 8, 8, 8, 8]
+    assert compression.compress(values, LENGTHS, True)[1].tolist() == [8, 1, 25, 2, 8, 8, 8, 8]
     fit = fitting.fit(values, LENGTHS, None, DEFAULT, iterations=9)
     *_, last = sweeps(DEFAULT, values, None, 9)
     np.testing.assert_allclose(fit.factors.u, last.u, atol=2e-3)
@@ -237,6 +239,13 @@ def test_no_two_batches_of_decompositions_can_run_at_once(step):
     for name, rest in re.findall(r"(%\S+) = (.*)", program[program.index("ENTRY") :]):
         operands = set(re.findall(r"%[\w.-]+", rest)) & earlier.keys()
         earlier[name] = operands.union(*map(earlier.get, operands))
-        if re.match(r"\(?f32\[\d+,\d+,\d+\].*lapack", rest):
+        looped = re.search(r" while\(.*body=(%[\w.-]+)", rest)
+        # A loop counts as the decompositions in its body.
+        body = (
+            program[program.index(f"\n{looped[1]} ") :].partition("\n}")[0]
+            if looped
+            else f"= {rest}"
+        )
+        if re.search(r"= \(?f32\[\d+,\d+,\d+\].*lapack", body):
             batches.append(name)
     assert len(batches) >= 3 and all(a in earlier[b] for a, b in itertools.pairwise(batches))

@@ -92,6 +92,7 @@ def test_indicators_follow_the_rows_and_are_cached(tmp_path, monkeypatch):
     assert len(indicators.add_indicators(load_panel(table)).features) == 87
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
 def test_the_stock_files_are_the_published_ones(data_folder):
     for file, expected in downloads.DATASETS["stockkg"].files.items():
@@ -100,6 +101,7 @@ def test_the_stock_files_are_the_published_ones(data_folder):
     assert [downloads.blob_id(table)] == list(downloads.DATASETS["sp500"].files.values())
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
 @pytest.mark.parametrize(
     ("file", "pattern", "sizes"),

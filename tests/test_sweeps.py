@@ -10,7 +10,8 @@ from folders import training_flags
 import quatkg
 from quatkg import QuatkgError
 from quatkg.errors import Diverged
-from quatkg.runs import completion, grids, sweeps, tasks
+from quatkg.runs import grids, sweeps, tasks
+from quatkg.runs.facts import storage
 
 TABLE, LINKS = quatkg.synthetic_stocks(items=14, days=80, features=6)
 
@@ -31,8 +32,10 @@ def test_a_sweep_sums_up_its_seeds_and_resumes(command, tiny_config, tmp_path, m
     assert len(pd.read_csv(tmp_path / "sweep_runs.csv")) == 4
 
     shutil.rmtree(runs[1])
-    saved, save = [], completion.checkpoints.save
-    monkeypatch.setattr(completion.checkpoints, "save", lambda *a: saved.append(a[0]) or save(*a))
+    saved, save = [], storage.save_checkpoint
+    monkeypatch.setattr(
+        storage, "save_checkpoint", lambda *a: saved.append(a[0].checkpoints) or save(*a)
+    )
     again = pd.read_csv(io.StringIO(command(*argv)[1]))
     assert saved == [runs[1] / "checkpoints"]
     pd.testing.assert_frame_equal(again.drop(columns="seconds"), table.drop(columns="seconds"))

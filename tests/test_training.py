@@ -15,7 +15,7 @@ import quatkg
 from quatkg.completion import catalog, examples, losses, training
 from quatkg.completion.model import Sizes, register
 from quatkg.completion.tquate import TQuatE
-from quatkg.runs import epochs, hardware
+from quatkg.runs.facts import epochs, hardware
 
 MODEL = TQuatE(Sizes(6, 2, 3), 8, init_scale=0.3)
 FACTS = np.random.default_rng(0).integers([6, 2, 6, 3], size=(20, 4), dtype=np.int32)
@@ -67,7 +67,9 @@ def test_splitting_an_epoch_into_scans_changes_nothing(monkeypatch):
     for flops in (1e15, 2e6):
         monkeypatch.setattr(epochs, "_FLOPS_PER_SCAN", {"cpu": flops, "accelerator": flops})
         state, lengths = trainer.init(jax.random.key(0)), []
-        run_epoch = epochs.EpochRunner(MODEL, trainer, state, lambda _: DATA, 6, 0)
+        run_epoch = epochs.EpochRunner(
+            MODEL, epochs.Recipe("float32"), 0.1, state, lambda _: DATA, 6, 0
+        )
         after, loss, _ = run_epoch(state, 1, lengths.append)
         assert state.params["entity"].is_deleted()
         results.append((after.params, loss))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from quatkg.factorization import coupling, updates
+from quatkg.factorization import coupling, solver, updates
 from quatkg.factorization.updates import GraphSums, GraphWeights, SeriesSums
 
 RANK, FEATURES, RELATIONS, ENTITIES = 3, 5, 4, 30
@@ -135,8 +135,9 @@ def packed(data, shared):
 def test_packed_links_give_each_item_the_same_m(problem):
     data, f = problem
     links = packed(data, shared=False)
+    settings = solver.Settings(RANK, WEIGHT.graph, WEIGHT.relational, l2_weight=WEIGHT.l2)
     maps = coupling.entity_maps(
-        links, coupling.update_entities(links, None, f["s"], f["r"], WEIGHT)
+        links, solver.update_entities(settings, links, None, f["s"], f["r"])
     )
     for g, z, m in zip(data["g"], maps, updated("m", f, data), strict=True):
         np.testing.assert_allclose(g @ z, m, atol=1e-5)
@@ -150,7 +151,9 @@ def test_the_shared_table_minimises_the_same_loss(problem):
     def shared(table):
         return loss(f | {"m": [table[rows] for rows in data["members"]]}, data)
 
-    update = jax.jit(lambda m, n: coupling.update_entities(links, m, f["s"], f["r"], WEIGHT, n))
+    update = jax.jit(
+        lambda m, n: coupling.update_shared_m(links, m, f["s"], f["r"], WEIGHT, steps=n)
+    )
     start = np.random.default_rng(1).normal(size=(ENTITIES, RANK))
     assert shared(update(start, 100)) < shared(update(start, 3)) < shared(start)
     assert size(jax.grad(shared)(update(start, 100))) < 1e-6 * size(jax.grad(shared)(start))

@@ -9,7 +9,7 @@ from folders import LAUNCH, assert_same_run, contents, training_flags
 
 import quatkg
 from quatkg import QuatkgError
-from quatkg.runs import checkpoints, epochs
+from quatkg.runs.facts import epochs, storage
 from quatkg.runs.workdir import Workdir
 
 
@@ -105,19 +105,19 @@ def test_another_programs_files_are_not_overwritten(name, tiny_config, tmp_path)
 
 
 def test_a_run_opens_while_training_replaces_its_checkpoint(workdir, monkeypatch):
-    restore = checkpoints.restore
+    restore = storage.load_checkpoint
 
     def overtaken(folder, step, *names):
         if step == 4:
-            (folder / "4").rename(folder / "5")
+            (folder.checkpoints / "4").rename(folder.checkpoints / "5")
         return restore(folder, step, *names)
 
-    monkeypatch.setattr(checkpoints, "restore", overtaken)
+    monkeypatch.setattr(storage, "load_checkpoint", overtaken)
     assert quatkg.load(workdir).metrics == json.loads((workdir / "metrics.json").read_text())
 
 
 @pytest.mark.parametrize(
-    "pattern", ["labels.json", "facts.npz", "reranker.npz", "checkpoints/4/best/**/*"]
+    "pattern", ["labels.json", "facts.npz", "reranker.npz", "checkpoints/4/state.npz"]
 )
 def test_a_damaged_file_is_named(pattern, workdir):
     for path in filter(pathlib.Path.is_file, workdir.glob(pattern)):

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from quatkg.completion.examples import Batch, Facts, with_reciprocals
+from quatkg.completion.examples import Batch, with_reciprocals
 from quatkg.completion.model import Sizes
+from quatkg.data.facts.queries import Facts
 
 
 class Moves(NamedTuple):

@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from quatkg.completion import shortlists
-from quatkg.completion.examples import Facts
 from quatkg.completion.known import Known
+from quatkg.data.facts.queries import Facts
 
 _LOG_SCALES = np.log(2) * np.arange(-5, 3.5, 0.5)
 _MOST_QUERIES = 4096

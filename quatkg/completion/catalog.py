@@ -1,4 +1,4 @@
-"""The models that `model.name` can choose."""
+"""The models that `model.name` can choose, and their settings."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,17 +6,18 @@ from typing import Any
 
 from quatkg.completion import baselines, tquate  # noqa: F401 (They register their models.)
 from quatkg.completion.model import MODELS, Model, Sizes
-from quatkg.errors import QuatkgError
 
-__all__ = ["MODELS", "make_model"]
+
+def fields(name: str) -> dict[str, Any]:
+    """A model's dataclass fields that hold a number, a truth value or text, with their defaults."""
+    return {
+        field.name: float(field.default) if field.type in (float, "float") else field.default
+        for field in dataclasses.fields(MODELS[name])
+        if isinstance(field.default, int | float | str)
+    }
 
 
 def make_model(settings: Mapping[str, Any], sizes: Sizes) -> Model:
     """The model called `settings["name"]`, given those of the other settings that it has."""
-    if (kind := MODELS.get(settings["name"])) is None:
-        raise QuatkgError(
-            f"No model is registered as {settings['name']!r}. Open this run from Python, after the"
-            " code that defines the model."
-        )
-    fields = {field.name for field in dataclasses.fields(kind)} - {"name"}
-    return kind(sizes, **{name: value for name, value in settings.items() if name in fields})
+    own = fields(settings["name"]).keys() & settings.keys()
+    return MODELS[settings["name"]](sizes, **{name: settings[name] for name in own})

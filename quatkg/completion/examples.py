@@ -1,4 +1,4 @@
-"""From facts to training examples. A fact is a row of ids: head, relation, tail, time."""
+"""From facts to training examples."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from quatkg.completion.blocks import rows_at
 from quatkg.completion.model import Sizes
-
-Facts = Int[np.ndarray, "facts 4"]
+from quatkg.data.facts.queries import HEAD, RELATION, TAIL, TIME, Facts
 
 
 class Batch(NamedTuple):
@@ -23,15 +23,15 @@ class Batch(NamedTuple):
 
 def with_reciprocals(facts: Facts, sizes: Sizes) -> Facts:
     """The facts, followed by (t, r⁻¹, h, τ) for each (h, r, t, τ)."""
-    reciprocals = facts[:, [2, 1, 0, 3]]
-    reciprocals[:, 1] = (reciprocals[:, 1] + sizes.relations) % (2 * sizes.relations)
+    reciprocals = facts[:, [TAIL, RELATION, HEAD, TIME]]
+    reciprocals[:, RELATION] = (reciprocals[:, RELATION] + sizes.relations) % (2 * sizes.relations)
     return np.concatenate([facts, reciprocals])
 
 
 def query_keys(facts: Facts, sizes: Sizes) -> Int[np.ndarray, "facts"]:
     """One integer for each (head, relation, time)."""
     shape = (sizes.entities, 2 * sizes.relations, sizes.times)
-    return np.ravel_multi_index((facts[:, 0], facts[:, 1], facts[:, 3]), shape)
+    return np.ravel_multi_index((facts[:, HEAD], facts[:, RELATION], facts[:, TIME]), shape)
 
 
 def training_examples(facts: Facts, sizes: Sizes, group: int = 1) -> Batch:
@@ -42,13 +42,13 @@ def training_examples(facts: Facts, sizes: Sizes, group: int = 1) -> Batch:
     """
     facts = with_reciprocals(facts, sizes)
     keys = query_keys(facts, sizes)
-    order = np.lexsort((facts[:, 2], keys))
+    order = np.lexsort((facts[:, TAIL], keys))
     facts, keys = facts[order], keys[order]
     slot = (np.arange(len(keys)) - np.searchsorted(keys, keys)) % group
     row = np.cumsum(slot == 0) - 1
     answers = np.zeros((row[-1] + 1, group), np.int32)
     weights = np.zeros(answers.shape, np.float32)
-    answers[row, slot], weights[row, slot] = facts[:, 2], 1
+    answers[row, slot], weights[row, slot] = facts[:, TAIL], 1
     head, relation, _, time = facts[slot == 0].T
     return Batch(*map(jnp.asarray, (head, relation, time, answers, weights)))
 
@@ -64,5 +64,5 @@ def epoch_order(
 
 def take(examples: Batch, rows: Int[Array, "batch"]) -> Batch:
     """The examples at `rows`. Row -1 is padding."""
-    batch = Batch(*(field[rows] for field in examples))
+    batch = rows_at(examples, rows)
     return batch._replace(weights=jnp.where(rows[:, None] >= 0, batch.weights, 0))

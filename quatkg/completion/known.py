@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from quatkg.completion.examples import Facts, query_keys, with_reciprocals
+from quatkg.completion.examples import query_keys, with_reciprocals
 from quatkg.completion.model import Sizes
+from quatkg.data.facts.queries import TAIL, Facts
 
 
 class Known(NamedTuple):
@@ -21,7 +22,7 @@ def index_facts(facts: Facts, sizes: Sizes) -> Known:
     """Indexes the facts and their reciprocals."""
     facts = with_reciprocals(facts, sizes)
     keys, query = np.unique(query_keys(facts, sizes), return_inverse=True)
-    pairs = np.sort(query * sizes.entities + facts[:, 2])
+    pairs = np.sort(query * sizes.entities + facts[:, TAIL])
     query, answers = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], sizes.entities)
     return Known(sizes, keys[query], answers.astype(np.int32))
 
@@ -38,6 +39,6 @@ def contains(known: Known, facts: Facts) -> Bool[np.ndarray, "facts"]:
     high = stop
     while (searching := low < high).any():
         middle = (low + high) // 2
-        below = known.answers.take(middle, mode="clip") < facts[:, 2]
+        below = known.answers.take(middle, mode="clip") < facts[:, TAIL]
         low, high = np.where(searching & below, middle + 1, low), np.where(below, high, middle)
-    return (low < stop) & (known.answers.take(low, mode="clip") == facts[:, 2])
+    return (low < stop) & (known.answers.take(low, mode="clip") == facts[:, TAIL])

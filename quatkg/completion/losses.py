@@ -1,5 +1,6 @@
 """The training loss that every model shares (Eq. 10 and 11)."""
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -9,6 +10,7 @@ from quatkg.completion.model import Model, Params
 from quatkg.completion.softmax import batch_entropy, cross_entropy
 from quatkg.devices import Devices
 from quatkg.quaternion import squared_modulus
+from quatkg.weights import is_on
 
 __all__ = ["cross_entropy", "loss"]
 
@@ -30,6 +32,8 @@ def loss(
         axis_name: A mapped axis over which the batch is split. The mean of the results along that
             axis is then the loss of the whole batch.
     """
+    chex.assert_equal_shape([batch.answers, batch.weights])
+    chex.assert_equal_shape_prefix(batch, 1)
     bound, devices = model.bind({"params": params}), model.devices
     per_query = batch.weights.sum(axis=1)
     entities, heads = _rows(devices, params["entity"], batch.head)
@@ -43,13 +47,16 @@ def loss(
         uses = jnp.zeros(len(entities)).at[places].add(held * jnp.r_[per_query, per_tail])
         total += devices.sum(jnp.sum(uses * bound.embedding_penalty(entities)))
         squares = squared_modulus(entities)
-        head_squares, tail_squares = devices.take(squares, batch.head), devices.take(squares, tails)
+        head_squares, tail_squares = (
+            devices.lookup(squares, batch.head),
+            devices.lookup(squares, tails),
+        )
     else:
         entities, tail_rows = _rows(devices, entities, tails)
         total += jnp.sum(per_query * bound.embedding_penalty(heads))
         total += jnp.sum(per_tail * bound.embedding_penalty(tail_rows))
         head_squares, tail_squares = squared_modulus(heads), squared_modulus(tail_rows)
-    if model.duality_weight:
+    if is_on(model.duality_weight):
         ends = head_squares + tail_squares.reshape(*batch.answers.shape, -1)
         each = batch.weights[:, :, None] * ends * squared_modulus(timed)
         total += model.duality_weight * jnp.sum(each)

@@ -1,9 +1,9 @@
 """What the loss, the trainer and the evaluator ask of a model."""
 
-import functools
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from quatkg import quaternion
 from quatkg.devices import ONE, Devices
 from quatkg.errors import QuatkgError
+from quatkg.weights import trace_weights
 
 Params = dict[str, Array]
 Rows = Float[Array, "batch parts k"]
@@ -31,7 +32,8 @@ class Model(nn.Module):
     """A model whose score is a query vector dotted with the answer's row of the `entity` table.
 
     A subclass declares its tables in `setup` and defines `__call__`. Relation `r + sizes.relations`
-    is the reciprocal of `r`, with a row of its own.
+    is the reciprocal of `r`, with a row of its own. Its fields are config fields. Those that
+    `traced` names are the leaves of a pytree, so that `jit` compiles once for all their values.
 
     Attributes:
         sizes: The numbers of entities, relations and times.
@@ -46,16 +48,21 @@ class Model(nn.Module):
     """
 
     sizes: Sizes
-    dim: int
-    embedding_weight: float = 0.0025
-    embedding_power: float = 4
-    time_weight: float = 0.1
-    time_power: float = 4
+    dim: int = 800
+    embedding_weight: float = 0.001
+    embedding_power: float = 2.0
+    time_weight: float = 0.005
+    time_power: float = 2.0
     init_scale: float = 0.01
-    duality_weight: float = 0.0
+    duality_weight: float = 0.01
     devices: Devices = ONE
 
     parts: ClassVar[int] = 4
+    traced: ClassVar[tuple[str, ...]] = ("embedding_weight", "duality_weight", "time_weight")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        trace_weights(cls, optional=["duality_weight"])
 
     @property
     def held(self) -> int:
@@ -130,11 +137,12 @@ def row_kinds(model: Model) -> dict[str, str]:
 
 def queries(model: Model, params: Params, head: Ids, relation: Ids, time: Ids) -> Rows:
     """The query vector of each (head, relation, ?, time)."""
-    heads = model.devices.take(params["entity"], head)
+    chex.assert_equal_shape([head, relation, time])
+    heads = model.devices.lookup(params["entity"], head)
     return model.bind({"params": params})(heads, relation, time)[0]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def scores_in_time(
     model: Model, params: Params, head: int, relation: int, tail: int
 ) -> Float[Array, "times"]:

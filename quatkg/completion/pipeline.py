@@ -4,22 +4,22 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from quatkg.completion import calibration, known, shortlists
+from quatkg.completion.blocks import in_blocks, rows_at
 from quatkg.completion.evidence import nearby, reranker
-from quatkg.completion.evidence.reranker import Explanations, Reranker
-from quatkg.completion.examples import Facts, with_reciprocals
+from quatkg.completion.evidence.reranker import FACTS_SHOWN, Reranker
+from quatkg.completion.examples import with_reciprocals
 from quatkg.completion.shortlists import Embedding
-from quatkg.data.facts.queries import Queries
+from quatkg.data.facts.queries import Facts, Queries
 
 # Candidates that are in memory at once, and so the most that the re-ranker is fitted on.
 _MOST_CANDIDATES = 2**21
 
 
-class Verdicts(NamedTuple):
+class Outcomes(NamedTuple):
     """For each query: the answer's filtered rank and log-loss, and how the first answer fared."""
 
     rank: Float[np.ndarray, "queries"]
@@ -29,11 +29,11 @@ class Verdicts(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """Each query's best answers. The explanations' rows index `ids.ravel()`."""
+    """Each query's best answers, and the facts that speak for each, or rows of -1."""
 
     ids: Int[np.ndarray, "queries top"]
     probabilities: Float[np.ndarray, "queries top"]
-    explanations: Explanations
+    evidence: Int[np.ndarray, "queries top shown 4"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,54 +74,54 @@ class Pipeline:
         lists, truth = shortlists.for_facts(embedding, both, index, self.candidates, self.scale)
         return dataclasses.replace(self, reranker=reranker.fit(evidence, lists, truth, seed))
 
-    def judge(
+    def evaluate(
         self, embedding: Embedding, facts: Facts, index: known.Known, evidence: nearby.Index | None
-    ) -> tuple[Verdicts, Verdicts]:
-        """The pipeline's verdicts on each fact's tail and head, and the embedding's own."""
+    ) -> tuple[Outcomes, Outcomes]:
+        """The pipeline's outcomes on each fact's tail and head, and the embedding's own."""
 
-        def part(facts: Facts) -> tuple[Verdicts, Verdicts]:
+        def part(facts: Facts) -> tuple[Outcomes, Outcomes]:
             lists, truth = shortlists.for_facts(
                 embedding, facts, index, self.candidates, self.scale
             )
-            verdicts = functools.partial(_verdicts, lists.rest, truth)
-            alone = verdicts(lists.scores, truth.rank)
+            outcomes = functools.partial(_outcomes, lists.rest, truth)
+            alone = outcomes(lists.scores, truth.rank)
             if self.reranker is None or evidence is None:
                 return alone, alone
             scores = reranker.rescore(self.reranker, evidence, lists)
-            return verdicts(scores, shortlists.reranked(lists, truth, scores)), alone
+            return outcomes(scores, shortlists.reranked(lists, truth, scores)), alone
 
-        both, most = _both_ways(facts, embedding), self.most_queries
+        both = _both_ways(facts, embedding)
         order = np.lexsort(both.T[::-1])  # Neighbours then read the same parts of the evidence.
-        parts = [part(both[order[start : start + most]]) for start in range(0, len(both), most)]
-        back = np.argsort(order)
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[back], *parts)
+        found = in_blocks(part, both[order], [self.most_queries], padded=False)
+        return rows_at(found, np.argsort(order))
 
     def answer(
         self, embedding: Embedding, asked: Queries, top: int, evidence: nearby.Index | None
     ) -> Answers:
-        """The `top` answers to up to `most_queries` queries, best first."""
+        """The `top` answers to each query, best first."""
         size = self.candidates
-        listed = shortlists.for_queries(embedding, asked, size, max(size, top), self.scale)
-        lists = listed._replace(ids=listed.ids[:, :size], scores=listed.scores[:, :size])
-        scores = lists.scores
-        if self.reranker is not None and evidence is not None:
+
+        def part(asked: Queries) -> Answers:
+            why = np.full((len(asked.entity), top, FACTS_SHOWN, 4), -1, np.int32)
+            if self.reranker is None or evidence is None:
+                probabilities, ids = shortlists.top_answers(embedding, asked, top, self.scale)
+                return Answers(ids, probabilities, why)
+            listed = shortlists.for_queries(embedding, asked, size, max(size, top), self.scale)
+            lists = listed._replace(ids=listed.ids[:, :size], scores=listed.scores[:, :size])
             scores = reranker.rescore(self.reranker, evidence, lists)
-        log_p = np.c_[scores, listed.scores[:, size:]]
-        order = np.argsort(-log_p, axis=1, kind="stable")[:, :top]
-        log_p -= shortlists.log_total(scores, lists.rest)[:, None]
-
-        why = Explanations(np.zeros(0, int), np.zeros((0, 4), np.int32), np.zeros(0))
-        if self.reranker is not None and evidence is not None:
+            log_p = np.c_[scores, listed.scores[:, size:]]
+            order = np.argsort(-log_p, axis=1, kind="stable")[:, :top]
+            log_p -= shortlists.log_total(scores, lists.rest)[:, None]
             query, place = np.nonzero(order < size)
-            why = reranker.explain(
-                self.reranker, evidence, lists, query * size + order[query, place]
-            )
-            why = why._replace(row=(query * top + place)[why.row])
-        ids, log_p = (np.take_along_axis(array, order, axis=1) for array in (listed.ids, log_p))
-        return Answers(ids, np.exp(log_p), why)
+            chosen = query * size + order[query, place]
+            why[query, place] = reranker.explain(self.reranker, evidence, lists, chosen)
+            ids, log_p = (np.take_along_axis(array, order, axis=1) for array in (listed.ids, log_p))
+            return Answers(ids, np.exp(log_p), why)
+
+        return in_blocks(part, asked, [self.most_queries], padded=False)
 
 
-def helps(reranked: Verdicts, alone: Verdicts) -> bool:
+def helps(reranked: Outcomes, alone: Outcomes) -> bool:
     """Whether the MRR is no worse, and it or the log-loss is better by two standard errors."""
     gains = np.array([1 / reranked.rank - 1 / alone.rank, alone.log_loss - reranked.log_loss])
     gains = gains.reshape(2, -1, 2).mean(axis=2)  # A fact's two queries count as one observation.
@@ -134,8 +134,8 @@ def _both_ways(facts: Facts, embedding: Embedding) -> Facts:
     return np.hstack(np.split(with_reciprocals(facts, embedding.model.sizes), 2)).reshape(-1, 4)
 
 
-def _verdicts(
+def _outcomes(
     rest: np.ndarray, truth: shortlists.Truth, scores: np.ndarray, rank: np.ndarray
-) -> Verdicts:
+) -> Outcomes:
     loss = np.asarray(shortlists.log_loss(scores, rest, truth))
-    return Verdicts(rank, loss, *calibration.first_answers(scores, rest, truth))
+    return Outcomes(rank, loss, *calibration.first_answers(scores, rest, truth))

@@ -1,20 +1,22 @@
-"""Time-aware filtered ranks and top answers, on the device and in chunks."""
+"""Time-aware filtered ranks and top answers, on the device."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from quatkg.completion import shards
-from quatkg.completion.examples import Facts, with_reciprocals
+from quatkg.completion.blocks import in_blocks
+from quatkg.completion.examples import with_reciprocals
 from quatkg.completion.known import Known, spans
 from quatkg.completion.model import Ids, Model, Params, queries
 from quatkg.completion.scoring import as_matrix
-from quatkg.devices import ONE, Devices
+from quatkg.data.facts.queries import Facts
+from quatkg.devices import ONE, Devices, across
 from quatkg.errors import Diverged
 
 _CHUNK_QUERIES = 1024
@@ -35,7 +37,8 @@ def filtered_rank(
     Ties get their mean rank. The rank is NaN if any logit is not finite. With several
     `devices`, each gives its own part of the logits.
     """
-    own = devices.take(logits, answer)
+    chex.assert_rank([logits, answer], [1, 0])
+    own = devices.lookup(logits, answer)
 
     def ahead(rivals: Array) -> Array:
         share = jnp.where(rivals == own, 0.5, rivals > own)
@@ -77,10 +80,29 @@ def rank_facts(
 
     Other answers that `known` holds for the same query at the same time are left out.
     """
-    both = with_reciprocals(facts, model.sizes)
-    rank = model.devices.compiled(_ranks, static=2, split=1, whole=2)
-    rows = both, *spans(known, both)
-    return model.devices.first(rank(model, precision, params, known.answers, rows))
+    both, devices = with_reciprocals(facts, model.sizes), model.devices
+    tables = (
+        params,
+        rounded(devices)(precision, params["entity"]),
+        devices.put(lambda _: known.answers),
+    )
+    size = -(-len(both) // -(-len(both) // chunk_size(model.held)))
+    return in_blocks(
+        lambda rows: devices.first(_ranks(devices)(model, *tables, rows)),
+        (both, *spans(known, both)),
+        [size],
+    )
+
+
+@across(split="params entities known")
+def _ranks(model: Model, params: Params, entities: Array, known: Array, rows: Any) -> Array:
+    return logits_and_ranks(model, params, entities, known, *rows)[1]
+
+
+@across(split="table", static="precision")
+def rounded(precision: str, table: Array) -> Array:
+    """The entity table as the operand of `scores`, made once for many calls."""
+    return as_matrix(table, precision)
 
 
 def metrics(ranks: Float[np.ndarray, "ranks"]) -> dict[str, float]:
@@ -98,7 +120,7 @@ def require_finite(results: Float[np.ndarray, "..."]) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames=("model", "top"))
+@functools.partial(jax.jit, static_argnames="top")
 def top_answers(
     model: Model,
     params: Params,
@@ -108,19 +130,33 @@ def top_answers(
     times: Int[Array, "batch 2"],
     blend: Float[Array, "batch"],
     top: int,
+    scale: float | Array = 1.0,
 ) -> tuple[Float[Array, "batch top"], Int[Array, "batch top"]]:
     """The probabilities and ids of each query's most likely answers, best first.
 
     `entities` is `as_matrix(params["entity"], precision)`, which the caller keeps between calls.
-    A query lies between two `times`. Its scores are theirs, mixed with weight `blend` on the later.
+    A query lies between two `times`. Its scores are theirs, mixed with weight `blend` on the later,
+    and multiplied by `scale`.
     """
+    logits, devices = (
+        logits_between(model, params, entities, head, relation, times, blend),
+        model.devices,
+    )
+    best, ids = top_logits(devices, logits, top)
+    total = devices.sum(jnp.exp(scale * (logits - best[:, :1])).sum(axis=1, keepdims=True))
+    return jnp.exp(scale * (best - best[:, :1])) / total, ids
 
-    def answer(*asked: Array) -> tuple[Array, Array]:
-        logits = logits_between(model, params, entities, *asked)
-        best, ids = jax.lax.top_k(logits, top)
-        return jnp.exp(best - jax.nn.logsumexp(logits, axis=1, keepdims=True)), ids
 
-    return _in_chunks(answer, len(entities), head, relation, times, blend)
+def top_logits(devices: Devices, logits: Array, listed: int) -> tuple[Array, Array]:
+    """The top logits and their ids, from each device's own."""
+    held = logits.shape[1]
+    best, ids = jax.lax.top_k(logits, min(listed, held))
+    if devices.count > 1:
+        ids = devices.concatenate(ids + devices.offset(held), axis=1)
+        best, places = jax.lax.top_k(devices.concatenate(best, axis=1), listed)
+        ids = jnp.take_along_axis(ids, places, axis=1)
+    # Without the barrier XLA folds a later slice into `top_k`, and then sorts every entity.
+    return jax.lax.optimization_barrier((best, ids))
 
 
 def logits_between(
@@ -141,21 +177,3 @@ def logits_between(
 def chunk_size(entities: int) -> int:
     """How many queries may have their scores in memory at once."""
     return min(_CHUNK_QUERIES, max(_CHUNK_SCORES // entities, 1))
-
-
-def _ranks(
-    model: Model, precision: str, params: Params, known: Array, rows: tuple[Array, ...]
-) -> Float[Array, "ranks"]:
-    entities = as_matrix(params["entity"], precision)
-    rank = functools.partial(logits_and_ranks, model, params, entities, known)
-    return _in_chunks(lambda *chunk: rank(*chunk)[1], len(entities), *rows)
-
-
-def _in_chunks(function: Callable[..., Any], entities: int, *arrays: Array) -> Any:
-    """Maps a batched function over equal chunks of rows, small enough that their scores fit."""
-    rows = len(arrays[0])
-    chunks = -(-rows // chunk_size(entities))
-    size = -(-rows // chunks)
-    index = np.minimum(np.arange(chunks * size), rows - 1).reshape(chunks, size)
-    results = jax.lax.map(lambda chunk: function(*chunk), [array[index] for array in arrays])
-    return jax.tree.map(lambda result: jax.lax.collapse(result, 0, 2)[:rows], results)

@@ -2,6 +2,7 @@
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -23,6 +24,7 @@ def scores(
     to bfloat16. Sums and results stay float32.
     """
     left, right = as_matrix(queries, precision), as_matrix(entities, precision)
+    chex.assert_equal_shape_suffix([left, right], 1)
     if len(left) <= _FEW_QUERIES and precision == "float32":
         # A CPU repacks the right operand, which for a few queries is a third of the time.
         return lax.optimization_barrier(_product(right, left, right_axis=1)).T

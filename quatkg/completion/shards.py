@@ -1,6 +1,5 @@
 """The entity table in equal parts, one for each of a model's devices. Other tables are repeated."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,7 +19,7 @@ def split(model: Model, tables: Any) -> Any:
     if model.devices.count == 1:
         return jax.device_put(tables)
     tables, ranges = jax.device_get(tables), _ranges(model)
-    return model.devices.put(lambda k: _map(tables, lambda x: ranges.part(x, k), lambda x: x))
+    return model.devices.put(lambda k: _map(tables, lambda x: ranges.part(x, k)))
 
 
 def joined(model: Model, tables: Any) -> Any:
@@ -28,7 +27,7 @@ def joined(model: Model, tables: Any) -> Any:
     devices = model.devices
     if devices.count == 1:
         return tables
-    return _map(tables, lambda x: _ranges(model).join(devices.parts(x)), devices.first)
+    return _map(tables, lambda x: _ranges(model).join(devices.parts(x)), devices.first, axes=4)
 
 
 def agreed(model: Model, tables: Any) -> Any:
@@ -36,43 +35,34 @@ def agreed(model: Model, tables: Any) -> Any:
     return _map(tables, lambda x: x, model.devices.max)
 
 
-def spanning(model: Model, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
-    """An optimiser that updates the split entity table as it would the whole.
-
-    One that acts on each number alone, as Adagrad does, is unchanged. Any other, such as one that
-    clips by the global norm, is run on the whole table, which each device gathers.
-    """
-    devices, entities = model.devices, model.sizes.entities
-    if devices.count == 1:
-        return optimizer
-
-    def own(table: Array) -> Array:
-        spare = [(0, model.held * devices.count - entities)] + [(0, 0)] * (table.ndim - 1)
-        rows = jnp.pad(table, spare)
-        return jax.lax.dynamic_slice_in_dim(rows, devices.offset(model.held), model.held)
-
-    def update(*parts: Any) -> Any:
-        if not _mixes_rows(
-            jax.make_jaxpr(optimizer.update)(*parts).jaxpr, parts[0]["entity"].shape
-        ):
-            return optimizer.update(*parts)
-        wholes = _map(parts, lambda x: devices.concatenate(x, 0)[:entities], lambda x: x)
-        return _map(optimizer.update(*wholes), own, lambda x: x)
-
-    return optax.GradientTransformation(optimizer.init, update)
+def gathered(model: Model, tables: Any) -> Any:
+    """Inside a compiled function, the whole of each split table."""
+    return _map(tables, lambda x: model.devices.concatenate(x, 0)[: model.sizes.entities])
 
 
-def _mixes_rows(program: Any, shape: tuple[int, ...]) -> bool:
-    """Whether a jaxpr takes an array of this shape to another shape, or draws one at random."""
-    for equation in program.eqns:
+def own_part(model: Model, tables: Any) -> Any:
+    """The inverse of `gathered`."""
+    rows = model.devices.offset(model.held) + jnp.arange(model.held)
+    return _map(tables, lambda x: x.at[rows].get(mode="fill", fill_value=0))
+
+
+def acts_by_row(model: Model, optimizer: optax.GradientTransformationExtraArgs) -> bool:
+    """Whether an optimiser, unlike a clip by norm, neither mixes numbers nor draws any."""
+    shape = (model.sizes.entities, model.parts, model.dim // model.parts)
+
+    def step(table: Array) -> Any:
+        params = {"entity": table}
+        return optimizer.update(
+            params, optimizer.init(params), params, value=0.0, grad=params, value_fn=optax.tree.sum
+        )
+
+    def mixes(equation: Any) -> bool:
         if inner := list(jax.extend.core.jaxprs_in_params(equation.params)):
-            if any(_mixes_rows(part, shape) for part in inner):
-                return True
-            continue
+            return any(mixes(each) for program in inner for each in program.eqns)
         taken, made = ({v.aval.shape for v in part} for part in (equation.invars, equation.outvars))
-        if equation.primitive.name == "random_bits" or (shape in taken and made != {shape}):
-            return True
-    return False
+        return equation.primitive.name == "random_bits" or (shape in taken and made != {shape})
+
+    return not any(map(mixes, jax.make_jaxpr(step)(jax.ShapeDtypeStruct(shape, "float32")).eqns))
 
 
 def logits(
@@ -93,8 +83,11 @@ def _ranges(model: Model) -> Ranges:
     return Ranges(np.minimum(model.held * np.arange(model.devices.count + 1), model.sizes.entities))
 
 
-def _map(tables: Any, on_entities: Callable[[Any], Any], on_others: Callable[[Any], Any]) -> Any:
-    entity = jax.tree_util.DictKey("entity")
-    return jax.tree.map_with_path(
-        lambda path, table: (on_entities if entity in path else on_others)(table), tables
-    )
+def _map(tables: Any, on_entities: Any, on_others: Any = lambda x: x, axes: int = 3) -> Any:
+    """An optimiser's summary of the entity table, with other `axes`, counts among the others."""
+
+    def apply(path: Any, table: Any) -> Any:
+        split = jax.tree_util.DictKey("entity") in path and table.ndim == axes
+        return (on_entities if split else on_others)(table)
+
+    return jax.tree.map_with_path(apply, tables)

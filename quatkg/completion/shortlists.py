@@ -10,11 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from quatkg.completion import known, ranking
 from quatkg.completion.blocks import in_blocks
-from quatkg.completion.examples import Facts
 from quatkg.completion.model import Model, Params
-from quatkg.completion.scoring import as_matrix
-from quatkg.data.facts.queries import Queries
-from quatkg.devices import Devices
+from quatkg.data.facts.queries import TAIL, Facts, Queries
+from quatkg.devices import Devices, across
 
 
 class Embedding(NamedTuple):
@@ -27,8 +25,7 @@ class Embedding(NamedTuple):
     @classmethod
     def of(cls, model: Model, params: Params, precision: str) -> "Embedding":
         """Rounds the entity table once, for all later calls."""
-        rounded = model.devices.compiled(_rounded, static=1, split=1, whole=0)
-        return cls(model, params, rounded(precision, params["entity"]))
+        return cls(model, params, ranking.rounded(model.devices)(precision, params["entity"]))
 
 
 class Shortlists(NamedTuple):
@@ -67,11 +64,19 @@ def for_queries(
     embedding: Embedding, asked: Queries, size: int, listed: int, scale: float
 ) -> Shortlists:
     """Shortlists of `size`, whose `ids` and `scores` go on to `listed` candidates."""
-    model, *arrays = embedding
-    found = _in_blocks(_for_queries, model, (size, listed), arrays, scale, asked)
+    found = _in_blocks(_for_queries, embedding, asked, size, listed, np.float32(scale))
     lists = Shortlists(asked, *found)
     ranking.require_finite(np.c_[lists.scores, np.exp(lists.rest)])
     return lists
+
+
+def top_answers(
+    embedding: Embedding, asked: Queries, top: int, scale: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """`ranking.top_answers`, for any number of queries."""
+    probabilities, ids = _in_blocks(_top_answers, embedding, asked, top, np.float32(scale))
+    ranking.require_finite(probabilities)
+    return probabilities, ids
 
 
 def for_facts(
@@ -81,23 +86,17 @@ def for_facts(
 
     With an array of scales, scores are unscaled and `rest` has a column for each.
     """
-    model, *arrays = embedding
-    arrays.append(model.devices.put(lambda _: index.answers))
-    rows = (facts, *known.spans(index, facts))
-    ids, found, rest, score, rank = _in_blocks(_for_facts, model, (size,), arrays, scale, rows)
+    answers, rows = (
+        embedding.model.devices.put(lambda _: index.answers),
+        (facts, *known.spans(index, facts)),
+    )
+    ids, found, rest, score, rank = _in_blocks(
+        _for_facts, embedding, rows, answers, size, np.float32(scale)
+    )
     ranking.require_finite(rank)
-    lists, right = Shortlists(Queries.for_tails(facts), ids, found, rest), ids == facts[:, [2]]
-    left_out = known.contains(index, candidate_facts(lists)).reshape(ids.shape) & ~right
+    lists, right = Shortlists(Queries.for_tails(facts), ids, found, rest), ids == facts[:, [TAIL]]
+    left_out = known.contains(index, lists.queries.with_answers(ids)).reshape(ids.shape) & ~right
     return lists, Truth(right, left_out, score, rank)
-
-
-def candidate_facts(lists: Shortlists) -> Facts:
-    """A row for each candidate of each query. A time between two steps is given as the later."""
-    asked = lists.queries
-    facts = np.stack([asked.entity, asked.relation, asked.entity, asked.times[:, 1]], axis=1)
-    facts = np.repeat(facts.astype(np.int32), lists.ids.shape[1], axis=0)
-    facts[:, 2] = lists.ids.ravel()
-    return facts
 
 
 def log_total(
@@ -134,46 +133,22 @@ def log_loss(
     return jax.nn.logsumexp(rivals, axis=1) - own
 
 
-def _in_blocks(
-    function: Callable[..., Any],
-    model: Model,
-    sizes: tuple[int, ...],
-    tables: list[Any],
-    scale: float | np.ndarray,
-    rows: Any,
-) -> Any:
-    """`function(model, *sizes, *tables, scale, rows)` on the model's devices."""
-    devices = model.devices
-    compiled = devices.compiled(function, static=1 + len(sizes), split=len(tables), whole=2)
+def _in_blocks(function: Callable[..., Any], embedding: Embedding, rows: Any, *more: Any) -> Any:
+    """`function(*embedding, rows, *more)` on the model's devices."""
+    devices, most = embedding.model.devices, ranking.chunk_size(embedding.model.held)
 
     def block(rows: Any) -> Any:
-        return devices.first(compiled(model, *sizes, *tables, np.float32(scale), rows))
+        return devices.first(function(devices)(*embedding, rows, *more))
 
     # The least is 8, since for a single query XLA would widen the whole table to float32.
-    return in_blocks(block, rows, [min(n, ranking.chunk_size(model.held)) for n in (8, 128, 1024)])
-
-
-def _rounded(precision: str, table: Array) -> Array:
-    return as_matrix(table, precision)
-
-
-def _best(devices: Devices, logits: Array, listed: int) -> tuple[Array, Array]:
-    """The top logits and their ids, from each device's own."""
-    held = logits.shape[1]
-    best, ids = jax.lax.top_k(logits, min(listed, held))
-    if devices.count > 1:
-        ids = devices.concatenate(ids + devices.offset(held), axis=1)
-        best, places = jax.lax.top_k(devices.concatenate(best, axis=1), listed)
-        ids = jnp.take_along_axis(ids, places, axis=1)
-    # Without the barrier XLA folds a later slice into `top_k`, and then sorts every entity.
-    return jax.lax.optimization_barrier((best, ids))
+    return in_blocks(block, rows, [min(n, most) for n in (8, 128, 1024)])
 
 
 def _shortlist(
     devices: Devices, logits: Array, size: int, listed: int, scale: Array
 ) -> tuple[Array, ...]:
     """Ids, their logits less the cutoff, the rest for each scale, and the cutoff."""
-    best, ids = _best(devices, logits, listed)
+    best, ids = ranking.top_logits(devices, logits, listed)
     cutoff = best[:, size - 1 : size]
 
     def below(scale: Array) -> Array:
@@ -185,31 +160,36 @@ def _shortlist(
     return ids, best - cutoff, jnp.log(rest + jnp.broadcast_to(tied, rest.shape)).T, cutoff
 
 
+@across(split="params entities", static="top")
+def _top_answers(
+    model: Model, params: Params, entities: Array, asked: Any, top: int, scale: Array
+) -> Any:
+    head, relation, times, blend, _ = asked
+    return ranking.top_answers(model, params, entities, head, relation, times, blend, top, scale)
+
+
+@across(split="params entities", static="size listed")
 def _for_queries(
-    model: Model,
-    size: int,
-    listed: int,
-    params: Params,
-    entities: Array,
-    scale: Array,
-    asked: tuple[Array, Array, Array, Array],
+    model: Model, params: Params, entities: Array, asked: Any, size: int, listed: int, scale: Array
 ) -> tuple[Array, ...]:
-    logits = ranking.logits_between(model, params, entities, *asked)
+    head, relation, times, blend, _ = asked
+    logits = ranking.logits_between(model, params, entities, head, relation, times, blend)
     ids, found, rest, _ = _shortlist(model.devices, logits, size, listed, scale)
     return ids, scale * found, rest
 
 
+@across(split="params entities answers", static="size")
 def _for_facts(
     model: Model,
-    size: int,
     params: Params,
     entities: Array,
+    rows: Any,
     answers: Array,
+    size: int,
     scale: Array,
-    rows: tuple[Array, Array, Array],
 ) -> tuple[Array, ...]:
     logits, rank = ranking.logits_and_ranks(model, params, entities, answers, *rows)
     ids, found, rest, cutoff = _shortlist(model.devices, logits, size, size, scale)
-    own = jax.vmap(model.devices.take)(logits, rows[0][:, 2]) - cutoff[:, 0]
+    own = jax.vmap(model.devices.lookup)(logits, rows[0][:, TAIL]) - cutoff[:, 0]
     factor = 1 if scale.ndim else scale
     return ids, factor * found, rest, factor * own, rank

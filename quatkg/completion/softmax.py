@@ -2,6 +2,7 @@
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -23,7 +24,8 @@ def batch_entropy(
 ) -> Float[Array, ""]:
     """The summed cross-entropy of query vectors, which `rows` gives with answers and weights."""
     entropy = _entropy if len(rows[0]) <= most_queries(model) else _entropy_in_chunks
-    return entropy(model, precision, entities, rows)
+    # Only the model's sizes matter here, and its weights may be traced.
+    return entropy(Model(model.sizes, model.dim, devices=model.devices), precision, entities, rows)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -37,6 +39,7 @@ def cross_entropy(
 
     With several `devices`, each gives its own part of the logits.
     """
+    chex.assert_rank([logits, answers, weights], 1)
     return _softmax(logits, answers, weights, devices)[1]
 
 
@@ -60,7 +63,9 @@ def _softmax(
     most = devices.max(jax.lax.stop_gradient(logits.max()))
     odds = jnp.exp(logits - most)
     total = devices.sum(odds.sum())
-    return odds / total, jnp.sum(weights * (most + jnp.log(total) - devices.take(logits, answers)))
+    return odds / total, jnp.sum(
+        weights * (most + jnp.log(total) - devices.lookup(logits, answers))
+    )
 
 
 def _entropy(model: Model, precision: str, entities: Array, rows: tuple[Array, ...]) -> Array:

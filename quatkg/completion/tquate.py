@@ -23,8 +23,8 @@ class TQuatE(Model):
     """
 
     periodic: bool = True
-    rotation_init: float = 0.0
-    smooth_apart: bool = False
+    rotation_init: float = 3.0
+    smooth_apart: bool = True
 
     def setup(self) -> None:
         """Adds q_τ and p_τ."""

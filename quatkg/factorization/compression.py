@@ -3,31 +3,31 @@
 X = B C with orthonormal columns in B, so a fit to C is a fit to X, with U = B U_C.
 """
 
+from collections.abc import Callable
+
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
+
+from quatkg.factorization.packing import series_sums
 
 
-class Compression:
-    """A panel in which the items marked in `chosen` are their triangles."""
+def compress(
+    values: Float[np.ndarray, "features rows"], lengths: Int[np.ndarray, " items"], allowed: bool
+) -> tuple[np.ndarray, Int[np.ndarray, " items"], Callable[[np.ndarray], np.ndarray]]:
+    """The values and lengths to fit, and what turns their U into the panel's."""
+    chosen = (lengths > len(values)) & ~np.isnan(series_sums(values.sum(0), lengths))
+    if not allowed or 2 * (lengths - len(values))[chosen].sum() < lengths.sum():
+        return values, lengths, lambda u: u
+    series, fewer = _split(values, lengths), np.where(chosen, len(values), lengths)
+    short = [_triangle(x) if replace else x for x, replace in zip(series, chosen, strict=True)]
 
-    def __init__(
-        self,
-        values: Float[np.ndarray, "features rows"],
-        lengths: Int[np.ndarray, " items"],
-        chosen: Bool[np.ndarray, " items"],
-    ) -> None:
-        self._series, self._chosen = _split(values, lengths), chosen
-        pairs = zip(self._series, chosen, strict=True)
-        self._short = [_triangle(x) if replace else x for x, replace in pairs]
-        self.lengths = np.where(chosen, len(values), lengths)
-        self.values = np.concatenate(self._short, axis=1, dtype=values.dtype)
-
-    def expand(self, u: Float[np.ndarray, "rank short"]) -> Float[np.ndarray, "rank rows"]:
-        """U for the rows of the whole panel."""
-        parts = _split(u, self.lengths)
-        for k in np.flatnonzero(self._chosen):
-            parts[k] = np.linalg.solve(self._short[k].T, parts[k].T).T @ self._series[k]
+    def expand(u: np.ndarray) -> np.ndarray:
+        parts = _split(u, fewer)
+        for k in np.flatnonzero(chosen):
+            parts[k] = np.linalg.solve(short[k].T, parts[k].T).T @ series[k]
         return np.concatenate(parts, axis=1, dtype=u.dtype)
+
+    return np.concatenate(short, axis=1, dtype=values.dtype), fewer, expand
 
 
 def _split(columns: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:

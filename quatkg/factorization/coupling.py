@@ -1,4 +1,4 @@
-"""The graph's side of the model: packed links, their sums, their loss and both entity modes."""
+"""The graph's side of the model: packed links, their sums, their loss and the shared M."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from quatkg.devices import ONE, Devices
 from quatkg.factorization import linalg, updates
 from quatkg.factorization.packing import bucket, positions
-from quatkg.factorization.updates import GraphSums, GraphWeights
+from quatkg.factorization.updates import GraphSums, GraphWeights, Total
 
 _BLOCK = 16
 _CG_STEPS = 3
@@ -21,7 +20,7 @@ class Links(NamedTuple):
 
     Attributes:
         g: With a shared table, the rows of G. Per item, one block for each item: G's rows turned
-            as `update_rotated_m` needs, of which no more than its rank are other than zero.
+            as `update_m` takes them, of which no more than its rank are other than zero.
         item: Each block's item.
         entity: Each row's place in the shared table, or None per item.
         inverse_degree: The diagonal of each item's D⁺.
@@ -36,10 +35,18 @@ class Links(NamedTuple):
 
 
 def pack_links(
-    triples: Int[np.ndarray, "links 3"], sizes: tuple[int, int, int], shared: bool
+    triples: Int[np.ndarray, "links 3"],
+    sizes: tuple[int, int, int],
+    shared: bool,
+    bucketed: bool = False,
 ) -> Links:
-    """Packs rows of entity, relation and item. `sizes` gives how many there are of each."""
+    """Packs rows of entity, relation and item. `sizes` gives how many there are of each.
+
+    If `bucketed`, empty parts are added so that the shapes are among a few.
+    """
     entities, relations, items = sizes
+    if bucketed:
+        entities, items = bucket(entities, coarse=True), bucket(items)
     pairs, pair = np.unique(triples[:, 2].astype(np.int64) * entities + triples[:, 0], False, True)
     owner, entity = np.divmod(pairs, entities)
     g = np.zeros((len(pairs), relations), np.float32)
@@ -65,17 +72,13 @@ def pack_links(
             used = degree[k] > 0
             basis = np.linalg.svd(rows[:, used] / degree[k, used], full_matrices=False)[0]
             block[: basis.shape[1], used] = basis.T @ rows[:, used]
+    if bucketed:
+        count, width = packed.shape[:2]
+        more = [(0, bucket(count, coarse=True) - count), (0, bucket(width) - width), (0, 0)]
+        packed, item = np.pad(packed, more), np.pad(item, more[:1], mode="edge")
+        ids = None if ids is None else np.pad(ids, more[:2])
     size = np.zeros((entities, 0), np.float32)
     return Links(*jax.device_put((packed, item.astype(np.int32), ids, inverse, size)))
-
-
-def bucket_links(links: Links) -> Links:
-    """The same links with empty blocks and rows added, so that their shape is one of a few."""
-    g, item, entity = jax.device_get(links[:3])
-    more = [(0, bucket(len(g), coarse=True) - len(g)), (0, bucket(g.shape[1]) - g.shape[1])]
-    padded = np.pad(g, [*more, (0, 0)]), np.pad(item, more[:1], mode="edge")
-    g, item, entity = jax.device_put((*padded, None if entity is None else np.pad(entity, more)))
-    return links._replace(g=g, item=item, entity=entity)
 
 
 def entity_shape(links: Links, rank: int) -> tuple[int, ...]:
@@ -104,45 +107,37 @@ def graph_sums(links: Links, m: Float[Array, "*rows rank"]) -> GraphSums:
     return GraphSums(mm, gm, links.inverse_degree)
 
 
-def graph_loss(
-    sums: GraphSums,
-    s: Float[Array, "items rank"],
-    r: Float[Array, "relations rank"],
-    weight: GraphWeights,
-    devices: Devices = ONE,
-) -> Float[Array, ""]:
-    """The terms of the loss that hold M or R."""
-    system, target = updates.v_system(updates.SeriesSums(sums.mm, sums.gm), s)
-    ones = jnp.where(sums.inverse_degree > 0, 1 / sums.inverse_degree, 0).sum()
-    misfit = ones - 2 * (target * r).sum() + (r @ system * r).sum()
+def terms(
+    sums: GraphSums, s: Float[Array, "items rank"], r: Float[Array, "relations rank"]
+) -> tuple[Float[Array, " items"], Float[Array, " items"], Float[Array, " items"]]:
+    """Each item's ‖G − M S Rᵀ‖², ‖D⁺GᵀM + R − 1sᵀ‖² and ‖M‖²."""
+    ones = jnp.where(sums.inverse_degree > 0, 1 / sums.inverse_degree, 0).sum(1)
+    model = (sums.mm * (r.T @ r)[None] * s[:, :, None]).sum(1) - 2 * (sums.gm * r[None]).sum(1)
     offset = sums.linked[:, None, None] * (sums.heads + r[None] - s[:, None, :])
-    own = weight.graph * misfit + weight.relational * (offset**2).sum()
-    return devices.sum(own + weight.l2 * jnp.einsum("kii->", sums.mm)) + weight.l2 * (r**2).sum()
+    return ones + (model * s).sum(1), (offset**2).sum((1, 2)), jnp.einsum("kii->k", sums.mm)
 
 
-def update_entities(
+def update_shared_m(
     links: Links,
-    m: Float[Array, "*rows rank"],
+    m: Float[Array, "entities rank"],
     s: Float[Array, "items rank"],
     r: Float[Array, "relations rank"],
     weight: GraphWeights,
+    total: Total = updates.over_items,
     steps: int = _CG_STEPS,
-    devices: Devices = ONE,
-) -> Float[Array, "*rows rank"]:
-    """M: exactly for each item, or by `steps` of conjugate gradients on the shared table."""
-    if links.entity is None:
-        solve = linalg.batched(devices, updates.update_rotated_m, (0, 0, 0, None, None))
-        return solve(links.g, links.inverse_degree[links.item], s[links.item], r, weight)
+) -> Float[Array, "entities rank"]:
+    """In place of Lemma 6, `steps` of conjugate gradients on the table that all items share."""
 
     def loss(m: Array) -> Array:
-        return graph_loss(graph_sums(links, m), s, r, weight) / 2
+        graph, relational, mm = terms(graph_sums(links, m), s, r)
+        return (weight.graph * graph + weight.relational * relational + weight.l2 * mm).sum() / 2
 
     gradient, curvature = jax.linearize(jax.grad(loss), jnp.zeros_like(m))
     mean = links.g * links.inverse_degree[links.item][:, None, :]
     own = weight.graph * (r**2).sum(0, keepdims=True) * s[links.item] ** 2 + weight.l2
     diagonal = weight.relational * (mean**2).sum(2, keepdims=True) + own[:, None, :]
     diagonal = jnp.zeros_like(m).at[links.entity].add(diagonal * links.g.max(2, keepdims=True))
-    gradient, diagonal = devices.sum((gradient, diagonal))
+    gradient, diagonal = total((gradient[None], diagonal[None]))
     return linalg.conjugate_gradients(
-        lambda x: devices.sum(curvature(x)), -gradient, m, diagonal + 1e-12, steps
+        lambda x: total(curvature(x)[None]), -gradient, m, diagonal + 1e-12, steps
     )

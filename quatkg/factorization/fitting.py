@@ -1,4 +1,4 @@
-"""Runs a method's sweeps on a panel until they converge."""
+"""Runs a method on a panel until it converges."""
 
 import functools
 import time
@@ -9,45 +9,34 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from quatkg.devices import across
 from quatkg.errors import Diverged
 from quatkg.factorization import solver
 from quatkg.factorization.baselines import Step
-from quatkg.factorization.compression import Compression
+from quatkg.factorization.compression import compress
 from quatkg.factorization.coupling import Links
-from quatkg.factorization.packing import Blocks, series_sums
-from quatkg.factorization.shares import Shares
-from quatkg.factorization.solver import Settings, State, Sums
+from quatkg.factorization.packing import Blocks
+from quatkg.factorization.partition import Partition
+from quatkg.factorization.state import Settings, State
+from quatkg.factorization.updates import update_u
+from quatkg.weights import is_on
 
 _SCAN = 10
 
 
-class Factors(NamedTuple):
-    """A solver's factors as NumPy arrays, with U unpacked. See `State`."""
-
-    u: Float[np.ndarray, "rank rows"]
-    q: Float[np.ndarray, "items rank rank"]
-    s: Float[np.ndarray, "items rank"]
-    v: Float[np.ndarray, "features rank"]
-    h: Float[np.ndarray, "rank rank"]
-    m: Float[np.ndarray, "*rows rank"] | None
-    r: Float[np.ndarray, "relations rank"] | None
-    noise: Float[np.ndarray, " features"]
-    sums: Sums
-
-
 class Fit(NamedTuple):
-    """The factors, each sweep's loss and seconds, and whether the sweeps converged."""
+    """The factors, in NumPy with U unpacked, and each iteration's loss and seconds."""
 
-    factors: Factors
+    factors: State
     losses: list[float]
     seconds: list[float]
-    converged: bool
 
 
+@across(split="state data links", static="step", donate="state")
 def scan_sweeps(
     step: Step, settings: Settings, state: State, data: Blocks, links: Links | None, most: int
 ) -> tuple[State, Float[Array, " 10"]]:
-    """Ten sweeps and their losses. None is made past convergence, or past `most` in all."""
+    """Ten iterations and their losses. None is made past convergence, or past `most` in all."""
 
     def sweep(state: State, _: None) -> tuple[State, Float[Array, ""]]:
         done = state.converged | (state.sweeps >= most)
@@ -57,9 +46,12 @@ def scan_sweeps(
     return jax.lax.scan(sweep, state, length=_SCAN)
 
 
-def _init(settings: Settings, data: Blocks, links: Links | None, seed: Array, lots: Array) -> State:
+@across(split="data links")
+def _init(
+    settings: Settings, data: Blocks, links: Links | None, seed: Array, order: Array
+) -> State:
     state = solver.init(settings, jax.random.key(seed), data, links)
-    return state._replace(v=state.v[lots])
+    return state._replace(v=state.v[order])
 
 
 def fit(
@@ -71,8 +63,8 @@ def fit(
     step: Step = solver.step,
     iterations: int = 100,
     seed: int = 0,
-    lots: Int[np.ndarray, " features"] | None = None,
-    start: Factors | None = None,
+    order: Int[np.ndarray, " features"] | None = None,
+    start: State | None = None,
     report: Callable[[int], object] = lambda sweeps: None,
 ) -> Fit:
     """Factorizes a panel.
@@ -83,32 +75,34 @@ def fit(
         links: From `pack_links`.
         settings: The loss, the tolerance and the devices.
         step: `solver.step`, or a baseline's.
-        iterations: The most sweeps.
+        iterations: The most to make.
         seed: Decides the first V and R.
-        lots: Which of the rows drawn for V each feature gets. By default, they are in order.
-        start: Factors to continue from. If `settings.frozen`, those of other items.
-        report: Called with the number of sweeps after each scan.
+        order: Which of the rows drawn for V each feature gets. By default, they are in order.
+        start: State to continue from. If `settings.frozen`, those of other items.
+        report: Called with the number of iterations after each scan.
     """
     continued = start is not None and not settings.frozen
-    compressible = not continued and not settings.smoothness_weight
+    # Compression turns the rows, which only Lemma 1 is known not to mind.
+    compressible = (
+        not (continued or is_on(settings.smoothness_weight)) and settings.updates.u is update_u
+    )
     devices = settings.devices
     values, short, expand = compress(values, lengths, compressible)
-    shares = Shares(short, len(values), links, devices.count)
-    data = devices.put(functools.partial(shares.blocks, values, lengths - short))
-    graph = devices.put(shares.links)
-    state = devices.compiled(_init, static=1, split=2, whole=2)(
-        settings, data, graph, np.uint32(seed), np.arange(len(values)) if lots is None else lots
+    parts = Partition(short, len(values), links, devices.count)
+    data = devices.put(functools.partial(parts.blocks, values, lengths - short))
+    graph = devices.put(parts.links)
+    state = _init(devices)(
+        settings, data, graph, np.uint32(seed), np.arange(len(values)) if order is None else order
     )
     if start is not None:
-        kept = {name: getattr(start, name) for name in ("v", "h", "noise")}
-        if links:
-            kept["r"] = start.r
+        names = ["v", "h", "noise", *(["r"] if links else [])]
+        names += ["u", "q", "s", "m", "sums"] if continued else []
+        kept = {name: getattr(start, name) for name in names}
         if links and links.entity is not None and start.m is not None:
             kept["m"] = start.m[: len(links.size)]
-        kept = start._asdict() if continued else kept
-        state = state._replace(**devices.put(functools.partial(shares.factors, kept)))
+        state = state._replace(**devices.put(functools.partial(parts.factors, kept)))
 
-    scan = devices.compiled(scan_sweeps, static=2, split=3, whole=1, donate=True)
+    scan = scan_sweeps(devices)
     scan.lower(step, settings, state, data, graph, iterations).compile()
     losses: list[float] = []
     seconds: list[float] = []
@@ -122,30 +116,14 @@ def fit(
         losses += scanned.tolist()[:count]
         if not np.isfinite(losses[-1]):
             raise Diverged(
-                f"The loss is no longer finite at sweep {len(losses)}. Lower model.momentum or"
+                f"The loss is no longer finite at iteration {len(losses)}. Lower model.momentum or"
                 " model.rank, or raise model.l2_weight."
             )
         report(count)
     del data
 
     def whole(name: str) -> Any:
-        return jax.tree.map(lambda x: shares.joined(name, devices.parts(x)), getattr(state, name))
+        return jax.tree.map(lambda x: parts.joined(name, devices.parts(x)), getattr(state, name))
 
-    factors = Factors(*map(whole, Factors._fields))
-    return Fit(factors._replace(u=expand(factors.u)), losses, seconds, bool(converged))
-
-
-def compress(
-    values: Float[np.ndarray, "features rows"], lengths: Int[np.ndarray, " items"], allowed: bool
-) -> tuple[
-    Float[np.ndarray, "features fewer"],
-    Int[np.ndarray, " items"],
-    Callable[[np.ndarray], np.ndarray],
-]:
-    """The values and lengths to fit, and what turns their U into the panel's."""
-    features = len(values)
-    chosen = (lengths > features) & ~np.isnan(series_sums(values.sum(0), lengths))
-    if not allowed or 2 * (lengths - features)[chosen].sum() < lengths.sum():
-        return values, lengths, lambda u: u
-    short = Compression(values, lengths, chosen)
-    return short.values, short.lengths, short.expand
+    factors = State(**{name: whole(name) for name in State._fields})
+    return Fit(factors._replace(u=expand(factors.u)), losses, seconds)

@@ -42,14 +42,14 @@ class Holdout(NamedTuple):
         rows = len(observed)
         rng = np.random.default_rng([self.seed, 0 if self.pattern == "rows" else feature])
         if self.pattern == "runs":
-            lots = np.repeat(rng.random(rows // self.run + 2, np.float32), self.run)
-            lots = lots[rng.integers(self.run) :][:rows]
+            draws = np.repeat(rng.random(rows // self.run + 2, np.float32), self.run)
+            draws = draws[rng.integers(self.run) :][:rows]
         else:
-            lots = rng.random(rows, np.float32)
+            draws = rng.random(rows, np.float32)
         valid_share = np.clip(_VALID_SHARE, *np.divide(_VALID_CELLS, rows * features))
         valid_share = min(valid_share, (1 - self.share) / 10)
-        hidden = np.flatnonzero(observed & (lots < self.share + valid_share))
+        hidden = np.flatnonzero(observed & (draws < self.share + valid_share))
         taken = series_counts(hidden, lengths)
         hidden = hidden[np.repeat(series_sums(observed, lengths) - taken >= 2, taken)]
-        hidden, test = hidden.astype(np.int32), lots[hidden] < self.share
+        hidden, test = hidden.astype(np.int32), draws[hidden] < self.share
         return {"valid": hidden[~test], "test": hidden[test]}

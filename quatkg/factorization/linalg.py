@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from quatkg.devices import Devices
-
 
 def full_precision() -> Any:
     """A context, or a decorator, in which a GPU multiplies float32 in full and not as TF32."""
@@ -24,27 +22,28 @@ def after(earlier: Float[Array, "..."], value: Float[Array, "*shape"]) -> Float[
     return value + 0 * earlier.ravel()[0]
 
 
-def batched(devices: Devices, function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
-    """`jax.vmap` for a function with decompositions.
-
-    Several CPU devices share one pool, and would deadlock it as in `after`. They take one item at
-    a time, which uses no other thread.
-    """
-    if devices.count > 1 and jax.default_backend() == "cpu":
-        function = jax.custom_batching.sequential_vmap(function)
-    return jax.vmap(function, in_axes)
-
-
+@jax.custom_jvp
 def cholesky(gram: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The lower factor of a Gram matrix, raised by its rounding error lest it be singular."""
     eps = jnp.finfo(gram.dtype).eps
 
-    def lifted(share: Array | float) -> Array:
-        lift = len(gram) * share * jnp.abs(jnp.diag(gram)) + 1e-12
-        return jnp.linalg.cholesky(gram + jnp.diag(lift))
+    def lifted(tries: Any) -> tuple[Array, Array]:
+        # In a sum of many equal rows, such as a price that stands still, the errors do not cancel.
+        lift = len(gram) * jnp.where(tries, eps**0.5, 8 * eps) * jnp.abs(jnp.diag(gram)) + 1e-12
+        return tries + 1, jnp.linalg.cholesky(gram + jnp.diag(lift))
 
-    # In a sum of many equal rows, such as a price that stands still, the errors do not cancel.
-    return lifted(jnp.where(jnp.isnan(lifted(8 * eps)).any(), eps**0.5, 8 * eps))
+    def failed(state: tuple[Array, Array]) -> Array:
+        return (state[0] < 2) & jnp.isnan(state[1][0, 0])
+
+    return jax.lax.while_loop(
+        failed, lambda state: lifted(state[0]), (jnp.array(0), gram * jnp.nan)
+    )[1]
+
+
+@cholesky.defjvp
+def _cholesky_jvp(grams: tuple[Array], dots: tuple[Array]) -> tuple[Array, Array]:
+    lower = cholesky(*grams)
+    return jax.jvp(jnp.linalg.cholesky, (lower @ lower.T,), dots)
 
 
 def solve(gram: Float[Array, "n n"], right: Float[Array, "n *m"]) -> Float[Array, "n *m"]:

@@ -22,6 +22,7 @@ class Blocks(NamedTuple):
         x: The values. A block holds consecutive rows of one item.
         item: Each block's item.
         first: The row of that item with which each block starts.
+        used: How many rows each block holds.
         rows: How many rows each item stands for.
         observed: How many of those rows have a value, for each feature.
     """
@@ -29,6 +30,7 @@ class Blocks(NamedTuple):
     x: Float[Array, "groups blocks features length"]
     item: Int[Array, "groups blocks"]
     first: Int[Array, "groups blocks"]
+    used: Int[Array, "groups blocks"]
     rows: Float[Array, " items"]
     observed: Float[Array, "items features"]
 
@@ -97,11 +99,11 @@ class Layout:
 
     def blocks(self, values: Float[np.ndarray, "features rows"]) -> Blocks:
         """Packs a panel in which NaN is a blank."""
-        item, first, _ = (part.reshape(self.shape[:2]).astype(np.int32) for part in self.spans())
+        spans = (part.reshape(self.shape[:2]).astype(np.int32) for part in self.spans())
         blanks = [series_counts(np.flatnonzero(np.isnan(row)), self.lengths) for row in values]
         observed = self.lengths[:, None] - np.transpose(blanks)
         counts = (np.asarray(count, values.dtype) for count in (self.lengths, observed))
-        return Blocks(self.pack(values, np.nan), *jax.device_put((item, first, *counts)))
+        return Blocks(self.pack(values, np.nan), *jax.device_put((*spans, *counts)))
 
 
 def bucket(size: int, coarse: bool = False) -> int:

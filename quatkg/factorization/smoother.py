@@ -1,14 +1,16 @@
 """Fills blanks with their conditional mean under a vector autoregression, pooled over items."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from quatkg.factorization import linalg
-from quatkg.threads import thread_map
+from quatkg.system.threads import thread_map
 
 MOST_FEATURES = 1000
 
@@ -33,6 +35,45 @@ class Moments(NamedTuple):
 
     products: Float[np.ndarray, "twice_features twice_features"]
     pairs: float
+
+
+def fill(
+    z: Float[np.ndarray, "features rows"],
+    gaps: Float[np.ndarray, " rows"],
+    lines: Sequence[tuple[np.ndarray, np.ndarray]],
+    model: Sequence[np.ndarray],
+    noise: Float[np.ndarray, " features"],
+    known: Moments | None,
+) -> Moments | None:
+    """Starts each blank between interpolation's value and the factors', and smooths, in place.
+
+    Args:
+        z: The panel.
+        gaps: The time since the item's row before. Any finite gap counts as one step.
+        lines: For each feature, what `interpolate` gives.
+        model: For each feature, the factors' fills.
+        noise: The factors' residual variances.
+        known: The autoregression's moments. By default they are learnt from this panel.
+
+    Returns:
+        The moments. A panel that is too wide keeps its start, and has None.
+    """
+    blank, follows = np.isnan(z), np.isfinite(gaps)
+    unseen = (blank.sum(0, dtype=np.float32) / len(z)) ** 2
+
+    def blend(j: int) -> None:
+        cells, (line, precision), steps = np.flatnonzero(blank[j]), lines[j], np.diff(z[j])
+        steps = steps.compress(follows[1:] & ~np.isnan(steps))
+        precision = precision / ((np.square(steps).sum() + 1) / (len(steps) + 1))
+        # The factors know less of a row the more of it is blank, and nothing of an empty one.
+        weight = 1 / (np.clip(noise[j], 0.03, 1) * (1 - unseen[cells]) + unseen[cells])
+        z[j, cells] = (precision * line + weight * model[j]) / (precision + weight)
+
+    thread_map(blend, range(len(z)))
+    if len(z) <= MOST_FEATURES:
+        known = known or learn(z, blank, follows)
+        smooth(estimate(known), z, blank, follows)
+    return known
 
 
 def moments(x: Float[np.ndarray, "features rows"], follows: Bool[np.ndarray, " rows"]) -> Moments:
@@ -76,6 +117,7 @@ def conditional_mean(
     What `x` holds in those cells is the start, and a weak prior. The prior has unit precision in
     an item's first row, of which the autoregression says nothing.
     """
+    chex.assert_equal_shape([x, blank])
     sides, linked = jnp.stack(dynamics), follows[None, 1:].astype(x.dtype)
     forward, backward = sides.reshape(-1, len(x)), sides.mT.reshape(-1, len(x))
 

@@ -1,20 +1,21 @@
 """Lemmas 1 to 7 of the paper. Each gives the factor that minimises the loss, the rest being fixed.
 
 Functions of one item are batched by the caller. Those of the shared factors take every item's
-sums, or with several `devices`, those of each one's own items. docs/kg-ctf.md states the loss.
+sums, and add them up with `total`. docs/kg-ctf.md states the loss.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from quatkg.devices import ONE, Devices
 from quatkg.factorization import linalg
 
 Scalar = float | Float[Array, ""]
+Total = Callable[[Any], Any]
 
 
 class SeriesSums(NamedTuple):
@@ -45,9 +46,14 @@ class GraphSums(NamedTuple):
 class GraphWeights(NamedTuple):
     """λg, λr and λl."""
 
-    graph: float
-    relational: float
-    l2: float
+    graph: Scalar
+    relational: Scalar
+    l2: Scalar
+
+
+def over_items(parts: Any) -> Any:
+    """The sum of each array along its first axis."""
+    return jax.tree.map(lambda part: part.sum(0), parts)
 
 
 def inverse_degree(g: Float[Array, "entities relations"]) -> Float[Array, " relations"]:
@@ -61,13 +67,13 @@ def u_maps(
     s: Float[Array, " rank"],
     v: Float[Array, "features rank"],
     weights: Float[Array, " features"],
-    diagonal: Scalar,
-) -> tuple[Float[Array, "features rank"], Float[Array, "rank rank"]]:
-    """A and B such that Lemma 1 reads U = X A + λu Q H B, where `diagonal` is λu plus U's ridge."""
+    uniqueness: Scalar,
+    ridge: Scalar,
+) -> tuple[Float[Array, "rank features"], Float[Array, "rank rank"]]:
+    """A and B such that Lemma 1 reads Uᵀ = A Xᵀ + B (Q H)ᵀ. All of an item's rows share them."""
     vs, eye = v * s[None, :], jnp.eye(len(s), dtype=s.dtype)
-    weighted = weights[:, None] * vs
-    b = linalg.solve(vs.T @ weighted + diagonal * eye, eye)
-    return weighted @ b, b
+    inverse = linalg.solve(vs.T @ (weights[:, None] * vs) + (uniqueness + ridge) * eye, eye)
+    return inverse @ (weights[:, None] * vs).T, uniqueness * inverse
 
 
 @linalg.full_precision()
@@ -79,11 +85,13 @@ def update_u(
     weights: Float[Array, " features"],
     uniqueness: Scalar,
     ridge: Scalar = 0.0,
+    maps: tuple[Array, Array] | None = None,
 ) -> Float[Array, "rows rank"]:
-    """Lemma 1: U = (X W V S + λu Q H)(S VᵀW V S + (λu + ρ) I)⁻¹."""
-    chex.assert_shape([x, qh], (len(x), None))
-    a, b = u_maps(s, v, weights, uniqueness + ridge)
-    return x @ a + uniqueness * qh @ b
+    """Lemma 1: U = (X W V S + λu Q H)(S VᵀW V S + (λu + ρ) I)⁻¹, given its `u_maps` or not."""
+    chex.assert_shape(x, (len(qh), len(v)))
+    chex.assert_equal_shape_suffix([qh, s, v], 1)
+    a, b = maps or u_maps(s, v, weights, uniqueness, ridge)
+    return (a @ x.T + b @ qh.T).T  # The solver stores rows last, so the transposes cost nothing.
 
 
 @linalg.full_precision()
@@ -112,11 +120,10 @@ def update_s(
 
 
 def v_system(
-    series: SeriesSums, s: Float[Array, "items rank"], devices: Devices = ONE
+    series: SeriesSums, s: Float[Array, "items rank"], total: Total = over_items
 ) -> tuple[Float[Array, "rank rank"], Float[Array, "features rank"]]:
     """Σ S UᵀU S and Σ XᵀU S, over the items."""
-    system = (series.uu * s[:, :, None] * s[:, None, :]).sum(0)
-    return devices.sum((system, (series.xu * s[:, None, :]).sum(0)))
+    return total((series.uu * s[:, :, None] * s[:, None, :], series.xu * s[:, None, :]))
 
 
 @linalg.full_precision()
@@ -125,22 +132,12 @@ def update_v(
     s: Float[Array, "items rank"],
     weights: Float[Array, " features"],
     ridge: Scalar,
-    devices: Devices = ONE,
+    total: Total = over_items,
 ) -> Float[Array, "features rank"]:
     """Lemma 3: row j of V is (Σ XᵀU S)_j (Σ S UᵀU S + ridge / w_j I)⁻¹."""
-    system, target = v_system(series, s, devices)
+    chex.assert_shape(series.xu, (len(s), len(weights), s.shape[1]))
+    system, target = v_system(series, s, total)
     return linalg.sylvester(ridge / weights, system, target)
-
-
-@linalg.full_precision()
-def q_map(uu: Float[Array, "rank rank"], h: Float[Array, "rank rank"]) -> Float[Array, "rank rank"]:
-    """T such that Lemma 4 reads Q = U T. It needs only UᵀU.
-
-    Taking the SVD from UᵀU's triangle leaves H's condition number unsquared.
-    """
-    upper = linalg.cholesky(uu).T
-    z, _, pt = jnp.linalg.svd(upper @ h.T)
-    return jax.scipy.linalg.solve_triangular(upper, z @ pt)
 
 
 @linalg.full_precision()
@@ -148,30 +145,17 @@ def update_q(
     u: Float[Array, "rows rank"], h: Float[Array, "rank rank"]
 ) -> Float[Array, "rows rank"]:
     """Lemma 4: Q = Z Pᵀ, from the SVD Z Σ Pᵀ of U Hᵀ."""
-    return u @ q_map(u.T @ u, h)
+    chex.assert_shape(h, (u.shape[1], u.shape[1]))
+    z, _, pt = jnp.linalg.svd(u @ h.T, full_matrices=False)
+    return z @ pt
 
 
 def update_h(
-    qu: Float[Array, "items rank rank"], norms: Float[Array, " items"], devices: Devices = ONE
+    qu: Float[Array, "items rank rank"], norms: Float[Array, " items"], total: Total = over_items
 ) -> Float[Array, "rank rank"]:
     """Lemma 5: H = Σ QᵀU / Σ n, where QᵀQ = n I. In the paper every n is 1."""
-    total, norm = devices.sum((qu.sum(0), norms.sum()))
-    return total / jnp.maximum(norm, 1e-12)
-
-
-@linalg.full_precision()
-def update_rotated_m(
-    g: Float[Array, "rows relations"],
-    inverse_degree: Float[Array, " relations"],
-    s: Float[Array, " rank"],
-    r: Float[Array, "relations rank"],
-    weight: GraphWeights,
-) -> Float[Array, "rows rank"]:
-    """Lemma 6 for a G whose rows are turned so that G D⁺² Gᵀ is diagonal. M is turned alike."""
-    rs, mean = r * s[None, :], g * inverse_degree[None, :]
-    left = weight.relational * (mean**2).sum(1) + weight.l2
-    target = weight.graph * g @ rs + weight.relational * mean @ (s[None, :] - r)
-    return linalg.sylvester(left, weight.graph * rs.T @ rs, target)
+    chex.assert_equal_shape_prefix([qu, norms], 1)
+    return total(qu) / jnp.maximum(total(norms), 1e-12)
 
 
 @linalg.full_precision()
@@ -180,21 +164,32 @@ def update_m(
     s: Float[Array, " rank"],
     r: Float[Array, "relations rank"],
     weight: GraphWeights,
+    degree: Float[Array, " relations"] | None = None,
 ) -> Float[Array, "entities rank"]:
-    """Lemma 6: (λr G D⁺² Gᵀ + λl I) M + λg M S RᵀR S = λg G R S + λr G D⁺(1sᵀ − R)."""
+    """Lemma 6: (λr G D⁺² Gᵀ + λl I) M + λg M S RᵀR S = λg G R S + λr G D⁺(1sᵀ − R).
+
+    If D⁺ is given as `degree`, G's rows have been turned so that G D⁺² Gᵀ is diagonal.
+    """
     chex.assert_shape(r, (g.shape[1], len(s)))
-    degree = inverse_degree(g)
-    basis = jnp.linalg.svd(g * degree[None, :], full_matrices=False)[0]
-    return basis @ update_rotated_m(basis.T @ g, degree, s, r, weight)
+    basis = None
+    if degree is None:
+        degree = inverse_degree(g)
+        basis = jnp.linalg.svd(g * degree[None, :], full_matrices=False)[0]
+        g = basis.T @ g
+    rs, mean = r * s[None, :], g * degree[None, :]
+    left = weight.relational * (mean**2).sum(1) + weight.l2
+    target = weight.graph * g @ rs + weight.relational * mean @ (s[None, :] - r)
+    m = linalg.sylvester(left, weight.graph * rs.T @ rs, target)
+    return m if basis is None else basis @ m
 
 
 def update_r(
-    graph: GraphSums, s: Float[Array, "items rank"], weight: GraphWeights, devices: Devices = ONE
+    graph: GraphSums, s: Float[Array, "items rank"], weight: GraphWeights, total: Total = over_items
 ) -> Float[Array, "relations rank"]:
     """Lemma 7: R = Σ[λg GᵀM S + λr (1sᵀ − D⁺GᵀM)] [λg Σ S MᵀM S + (λl + λr K) I]⁻¹."""
-    system, target = v_system(SeriesSums(graph.mm, graph.gm), s)
-    tails = (graph.linked[:, None] * s).sum(0, keepdims=True) - graph.heads.sum(0)
-    system, target, tails, linked = devices.sum((system, target, tails, graph.linked.sum()))
-    ridge = weight.l2 + weight.relational * linked
+    chex.assert_shape(graph.gm, (len(s), None, s.shape[1]))
+    system, target = v_system(SeriesSums(graph.mm, graph.gm), s, total)
+    tails = total((graph.linked[:, None] * s)[:, None, :] - graph.heads)
+    ridge = weight.l2 + weight.relational * total(graph.linked)
     system = weight.graph * system + ridge * jnp.eye(len(system), dtype=s.dtype)
     return linalg.solve(system, (weight.graph * target + weight.relational * tails).T).T

@@ -41,6 +41,14 @@ def require_type(field: str, value: object, like: object) -> None:
         raise QuatkgError(f"{field} must be {_TYPES[kind]}, not {value!r}.")
 
 
+def undefined(name: str) -> QuatkgError:
+    """The error for a saved run whose model this process does not know."""
+    return QuatkgError(
+        f"No model is registered as {name!r}. Give the file that defines it as --config, or in"
+        " Python, run that code first."
+    )
+
+
 class Checker:
     """Raises `QuatkgError` if a config has other fields than `defaults`, or fails a test."""
 
@@ -51,6 +59,7 @@ class Checker:
         for field, default in flatten(defaults).items():
             require_field(config, field)
             require_type(field, self._values[field], default)
+        self.choice("task", [defaults.task])
         self.require("seed", lambda value: 0 <= value < 2**32, "from 0 to 4294967295")
         accepted = "empty, numbers, elapsed, or a strftime format such as %d/%m/%Y"
         self.require("data.date_format", _is_format, accepted)

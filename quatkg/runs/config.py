@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, config_dict
 
 from quatkg.errors import QuatkgError
 from quatkg.runs.checks import Checker, require_field, require_type
@@ -22,21 +22,10 @@ DIALECT = {"encoding": "utf-8", "delimiter": "", "date_format": ""}
 def default_config() -> ConfigDict:
     """Every field for completion, with its default. docs/config.md describes them."""
     fields = {
+        "task": "completion",
         "seed": 0,
         "data": {"name": "", "path": "", "columns": "", "time_unit": "auto", **DIALECT},
-        "model": {
-            "name": "tquate",
-            "dim": 800,
-            "periodic": True,
-            "embedding_weight": 0.001,
-            "embedding_power": 2.0,
-            "duality_weight": 0.01,
-            "time_weight": 0.005,
-            "time_power": 2.0,
-            "smooth_apart": True,
-            "init_scale": 0.01,
-            "rotation_init": 3.0,
-        },
+        "model": {"name": "tquate", **_model_fields()},
         "train": {
             "epochs": 200,
             "batch_size": 1000,
@@ -52,6 +41,26 @@ def default_config() -> ConfigDict:
         "rerank": {"enabled": True, "candidates": 64},
     }
     return ConfigDict(fields).lock()
+
+
+def _model_fields() -> dict[str, Any]:
+    """TQuatE's, and every other model's own. One whose default they dispute is None."""
+    from quatkg.completion.catalog import MODELS, fields
+
+    own: dict[str, Any] = {}
+    for name, default in (field for model in MODELS for field in fields(model).items()):
+        agreed = all(fields(model).get(name, default) == default for model in MODELS)
+        own[name] = default if agreed else config_dict.placeholder(type(default))
+    return own | fields("tquate")
+
+
+def with_model_fields(config: ConfigDict) -> ConfigDict:
+    """A copy of a config, with the fields of any model that was registered after it was made."""
+    config = copy.deepcopy(config)
+    if config.get("task") == "completion":
+        with config.model.unlocked():
+            config.model.update({k: v for k, v in _model_fields().items() if k not in config.model})
+    return config
 
 
 def benchmark_config(name: str, variant: str, paper_embedding_weight: float) -> ConfigDict:
@@ -102,7 +111,7 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
 
 def overridden(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
     """A locked copy of a config, with new values by dotted field name."""
-    config = copy.deepcopy(config)
+    config = with_model_fields(config)
     for field, value in values.items():
         require_field(config, field)
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -131,13 +140,29 @@ def run_name(name: str) -> str:
     return f"{path.stem}-{variant}" if variant else path.stem
 
 
-def check_config(config: ConfigDict) -> None:
-    """Raises `QuatkgError` for the first completion field whose value cannot be used."""
-    from quatkg.completion.catalog import MODELS
+def checked_config(given: ConfigDict) -> ConfigDict:
+    """The config with only its own model's fields. Raises `QuatkgError` for a bad value."""
+    from quatkg.completion.catalog import MODELS, fields
     from quatkg.completion.scoring import PRECISIONS
     from quatkg.data.facts.timeline import DATE_UNITS, is_unit
 
-    check = Checker(config, default_config())
+    values, defaults, name = (
+        with_model_fields(given).to_dict(),
+        default_config().to_dict(),
+        given.model.get("name"),
+    )
+    own, shared = fields(name) if isinstance(name, str) and name in MODELS else {}, fields("tquate")
+    for field in _model_fields().keys() - shared.keys():
+        value, default = values["model"].pop(field), defaults["model"].pop(field)
+        if field in own:
+            values["model"][field], defaults["model"][field] = (
+                own[field] if value is None else value,
+                own[field],
+            )
+        elif value not in (None, default):
+            raise QuatkgError(f"model.{field} must be left as it is: {name} has no such field.")
+    config = ConfigDict(values)
+    check = Checker(config, ConfigDict(defaults))
     require, choice, at_least = check.require, check.choice, check.at_least
     choice("data.name", ["", "synthetic", "icews14", "icews05-15", "gdelt"])
     choice("model.name", sorted(MODELS))
@@ -161,6 +186,7 @@ def check_config(config: ConfigDict) -> None:
         lambda value: not value or len(set(value.split(","))) == len(value.split(",")) == 4,
         "the names of the head, relation, tail and time columns, with commas between them",
     )
+    return config
 
 
 def _locate(name: str) -> tuple[pathlib.Path, str]:

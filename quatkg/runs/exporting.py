@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from quatkg import files
 from quatkg.data.reading.writing import write_table
 from quatkg.errors import QuatkgError
+from quatkg.system import files
 
 _LIST = "export.json"
 _ARRAYS = "arrays.npz"

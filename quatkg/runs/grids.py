@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from quatkg.errors import QuatkgError
 from quatkg.runs.checks import require_field
-from quatkg.runs.config import overridden
+from quatkg.runs.config import overridden, with_model_fields
 
 Grid = str | Mapping[str, Iterable[Any]]
 MOST_RUNS = 10_000
@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
 def points(config: ConfigDict, grid: Grid) -> list[Point]:
     """Every combination of the grid's values. The last field changes fastest."""
-    fields = {}
+    fields, config = {}, with_model_fields(config)
     for field, values in (_parse(config, grid) if isinstance(grid, str) else grid).items():
         given = values if isinstance(values, Iterable) and not isinstance(values, str) else ()
         typed = [overridden(config, {field: value})[field] for value in given]
@@ -68,7 +68,7 @@ def _value(text: str, like: object) -> object:
     if isinstance(like, bool):
         return {"true": True, "false": False}.get(text.lower(), text)
     try:
-        return type(like)(text)  # type: ignore[call-arg]
+        return json.loads(text) if like is None else type(like)(text)  # type: ignore[call-arg]
     except ValueError:
         return text
 

@@ -1,6 +1,11 @@
-"""Brings the record of a run that an earlier release wrote up to the current format."""
+"""Brings what an earlier release wrote up to the current format."""
 
+import pathlib
 from typing import Any
+
+import numpy as np
+
+from quatkg.errors import QuatkgError
 
 FORMAT = 4
 
@@ -15,14 +20,50 @@ _ADDED: dict[tuple[int, str], dict[str, dict[str, Any]]] = {
     (4, "completion"): {"data": _DIALECT},
     (4, "factorization"): {"data": _DIALECT | {"decimal": ""}},
 }
+_PARTS = {
+    "factors": "u q s v h m r noise momentum sweeps loss converged",
+    "factors.sums": "uu xu squares observed qu norms",
+    "scale": "seen mean deviation least",
+    "moments": "products pairs",
+}
 
 
 def upgraded(record: dict[str, Any]) -> dict[str, Any]:
     """The contents of run.json as this release would have written them."""
-    config = record["config"]
+    config = {"task": record["task"]} | record["config"]
     for (version, task), sections in _ADDED.items():
         if record["format"] < version and record["task"] == task:
             config = config | {name: config[name] | added for name, added in sections.items()}
     if record["format"] < 4 and record["task"] == "factorization":
         config["data"]["holdout_indicators"] = config["data"]["indicators"]
     return record | {"format": FORMAT, "config": config}
+
+
+def fit_state(arrays: dict[str, Any]) -> dict[str, Any]:
+    """A factorization's state.npz, whose names had no paths before format 4."""
+    if "h" not in arrays:
+        return arrays
+    paths = {name: f"{part}.{name}" for part, names in _PARTS.items() for name in names.split()}
+    # An update sets the solver's counters afresh, so these were not stored.
+    unread = {"u": arrays["h"][:, :0], "momentum": np.float32(0), "sweeps": np.int32(0)}
+    unread |= {"loss": np.float32(np.inf), "converged": np.False_}
+    return {paths.get(name, name): array for name, array in (arrays | unread).items()}
+
+
+def orbax_checkpoint(path: pathlib.Path, group: str) -> tuple[dict[str, Any], Any]:
+    """One group of a completion run's arrays, and its progress, as saved before format 4."""
+    import orbax.checkpoint as ocp
+
+    name, prefix = ("adagrad", "0.sum_of_squares.") if group == "optimizer" else (group, "")
+    try:
+        # The handlers are called directly, since a Checkpointer would wait for other hosts.
+        progress = ocp.JsonCheckpointHandler().restore(path.resolve() / "progress")
+        if group == "random":  # Nothing was drawn from a key.
+            return {"key": np.zeros(2, np.uint32)}, progress
+        tables = ocp.PyTreeCheckpointHandler().restore(path.resolve() / name)
+    except Exception as error:  # Orbax wraps a damaged file's error in a plain Exception.
+        raise QuatkgError(
+            f"Could not read the checkpoint {path}: {str(error)[:120]}\n"
+            "Restore it from a copy, or train in a new workdir."
+        ) from error
+    return {prefix + table: array for table, array in tables.items()}, progress

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 from ml_collections import ConfigDict
 
-from quatkg import files
 from quatkg.data.reading.writing import write_table
 from quatkg.data.sources import local
 from quatkg.errors import Diverged, QuatkgError
-from quatkg.runs import grids, hosts, tasks
+from quatkg.runs import grids, tasks
 from quatkg.runs.reports import sweep as plots
+from quatkg.system import files, hosts
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def sweep(
     *,
     graph: Any = None,
     workdir: str | os.PathLike[str] | None = None,
-    tensorboard: bool = False,
+    **options: Any,
 ) -> pd.DataFrame:
     """Trains once for each combination of a grid's values.
 
@@ -35,7 +35,7 @@ def sweep(
         data: As for `train`.
         graph: As for `train`.
         workdir: Gets a folder for each run, from which a repeated sweep resumes, and the results.
-        tensorboard: As for `train`.
+        options: For `train`: `optimizer`, `objective` and `tensorboard`.
 
     Returns:
         A row for each setting: the mean and standard deviation over its seeds of the MRR or RMSE
@@ -47,7 +47,7 @@ def sweep(
     points = grids.points(config, grid)
     for point in points:
         _check(point, data, graph)
-    metric, alone = ("rmse", "factors") if tasks.factorizes(config) else ("mrr", "embedding")
+    metric, alone = ("rmse", "factors") if config.task == "factorization" else ("mrr", "embedding")
     parts = [split + suffix for split in ("valid", "test") for suffix in ("", f"_{alone}")]
     folder = None if workdir is None else pathlib.Path(workdir).expanduser()
     reranks = metric == "mrr" and any(point.config.rerank.enabled for point in points)
@@ -60,13 +60,13 @@ def sweep(
     def measure(point: grids.Point) -> dict[str, float]:
         try:
             own = folder / point.name if folder else None
-            run = tasks.train(point.config, data, graph=graph, workdir=own, tensorboard=tensorboard)
+            run = tasks.train(point.config, data, graph=graph, workdir=own, **options)
         except Diverged as error:
             _log.warning("%s has no score. %s", point.name, error)
             return {}
         metrics = run.metrics
-        if reranks:  # Then some runs have been fitted on validation facts.
-            from quatkg.runs.reranking import reserved
+        if reranks and run.task == "completion":  # Some have been fitted on validation facts.
+            from quatkg.runs.facts.reranking import reserved
 
             metrics = metrics | run.validate(reserved(run.graph, point.config.seed))
         scores = {part: metrics[part][metric] for part in parts if part in metrics}
@@ -88,8 +88,8 @@ def sweep(
 
 
 def _check(point: grids.Point, data: Any, graph: Any) -> None:
-    tasks.check(point.config)
-    if tasks.factorizes(point.config) and not point.config.data.holdout:
+    tasks.module(point.config.task).check(point.config)
+    if point.config.task == "factorization" and not point.config.data.holdout:
         raise QuatkgError("A sweep compares errors on hidden cells. Set data.holdout above 0.")
     for field, given in {"data.name": data, "data.path": data, "data.graph": graph}.items():
         if given is not None and field in point.values:

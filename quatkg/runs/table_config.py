@@ -6,21 +6,22 @@ import math
 from ml_collections import ConfigDict
 
 from quatkg.data.reading.cells import Dialect
-from quatkg.factorization.baselines import METHODS, STREAMING
+from quatkg.factorization.baselines import METHODS, streaming_methods
 from quatkg.factorization.holdout import PATTERNS
 from quatkg.factorization.online import Schedule
-from quatkg.factorization.solver import Settings
-from quatkg.runs.checks import Checker
+from quatkg.factorization.state import Settings, lemmas
+from quatkg.runs.checks import Checker, undefined
 
 _ATOM_SMOOTHNESS = 10.0
 
 
 def table_config() -> ConfigDict:
     """Every field for factorization, with its default. docs/config.md describes them."""
-    model = dataclasses.asdict(Settings(smoothness_weight=_ATOM_SMOOTHNESS))
+    model = dict(vars(Settings(smoothness_weight=_ATOM_SMOOTHNESS)))
     tolerance = model.pop("tolerance")
-    del model["frozen"], model["devices"]
+    del model["frozen"], model["devices"], model["updates"]
     fields = {
+        "task": "factorization",
         "seed": 0,
         "data": {
             **dict.fromkeys(("name", "path", "graph", "item_column", "time_column"), ""),
@@ -59,6 +60,9 @@ def check_table_config(config: ConfigDict) -> None:
     check.choice("data.holdout_pattern", PATTERNS)
     check.choice("model.name", [*METHODS, "interpolation"])
     check.choice("model.entities", ["shared", "per-item"])
+    replaced = METHODS.get(config.model.name, METHODS["kg-ctf"]).fixed.get("updates", lemmas())
+    if replaced.m is not lemmas().m:
+        check.choice("model.entities", ["per-item"])
     check.at_least(1, "model.rank", "train.iterations", "data.holdout_run")
     weights = ("graph", "relational", "uniqueness", "l2", "smoothness")
     check.at_least(0, *(f"model.{term}_weight" for term in weights))
@@ -71,7 +75,7 @@ def check_table_config(config: ConfigDict) -> None:
     check.require("replay.history", lambda value: 0 <= value < 1, "0 or more, and under 1")
     if config.replay.history:
         check.require("data.holdout", lambda value: value > 0, "above 0 for a replay")
-        check.choice("model.name", STREAMING)
+        check.choice("model.name", streaming_methods())
     data = config.data
     keys = {name.strip() for name in (data.item_column, data.time_column)} - {""}
     accepted = "another column than data.time_column"
@@ -93,6 +97,8 @@ def dialect(config: ConfigDict) -> Dialect:
 def solver_settings(config: ConfigDict, features: int) -> Settings:
     """What the config asks of the solver. The rank is at most the number of features."""
     model = config.model.to_dict()
+    if model["name"] not in METHODS:
+        raise undefined(model["name"])
     del model["entities"]
     model |= METHODS[model.pop("name")].fixed
     model["rank"] = min(model["rank"], features)

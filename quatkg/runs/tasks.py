@@ -1,16 +1,42 @@
 """Hands a config or a workdir to its task. Neither task imports the other's libraries."""
 
+import importlib
 import os
-from typing import Any
+import pathlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ml_collections import ConfigDict
 
+from quatkg.data.sources import local
 from quatkg.errors import QuatkgError
-from quatkg.runs.config import check_config, load_config
+from quatkg.runs.config import load_config
 from quatkg.runs.workdir import Workdir
+from quatkg.system import files
+
+if TYPE_CHECKING:
+    import optax
+
+    from quatkg.completion.training import Objective
+    from quatkg.runs.facts.run import Completer
+    from quatkg.runs.reports.page import Page
+    from quatkg.runs.series.run import Factorization
+
+Path: TypeAlias = str | os.PathLike[str]
+Run: TypeAlias = "Completer | Factorization"
+
+# Each task's package has the modules `train` and `report`.
+_PACKAGES = {"completion": "facts", "factorization": "series"}
 
 
-def as_config(config: ConfigDict | str | os.PathLike[str]) -> ConfigDict:
+def module(task: str, name: str = "train") -> ModuleType:
+    """One of a task's modules."""
+    if not isinstance(task, str) or task not in _PACKAGES:
+        raise QuatkgError(f"task must be completion or factorization, not {task!r}.")
+    return importlib.import_module(f"quatkg.runs.{_PACKAGES[task]}.{name}")
+
+
+def as_config(config: ConfigDict | Path) -> ConfigDict:
     """The config itself, or the one that a name or a path stands for."""
     config = load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config
     if not isinstance(config, ConfigDict):
@@ -18,82 +44,111 @@ def as_config(config: ConfigDict | str | os.PathLike[str]) -> ConfigDict:
     return config
 
 
-def factorizes(config: ConfigDict) -> bool:
-    """Whether a config is for series, and not for facts."""
-    return "smoother" in config
-
-
-def check(config: ConfigDict) -> None:
-    """Raises `QuatkgError` for the first field whose value cannot be used."""
-    if factorizes(config):
-        from quatkg.runs.table_config import check_table_config
-
-        return check_table_config(config)
-    return check_config(config)
-
-
 def train(
-    config: ConfigDict | str | os.PathLike[str],
+    config: ConfigDict | Path,
     data: Any = None,
     *,
     graph: Any = None,
-    workdir: str | os.PathLike[str] | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
+    objective: "Objective | None" = None,
+    workdir: Path | None = None,
     tensorboard: bool = False,
-) -> Any:
-    """Trains a completion model, or factorizes series, as the config says.
+) -> Run:
+    """Trains a completion model, or factorizes series, as the config's `task` says.
 
     Args:
         config: From `load_config`, or a name for it to load.
         data: In place of the config's. For completion, a graph or anything that `load_facts`
             reads. For factorization, a long table as a path or DataFrame, or a list of arrays.
         graph: For factorization, in place of `data.graph`: triples, as a path, DataFrame or list.
+        optimizer: For completion, in place of Adagrad at `train.learning_rate`.
+        objective: For completion, the loss to minimise, as `objective(model, params, batch, key)`.
         workdir: Where to save the run, and to resume it from. Without one, nothing is written.
         tensorboard: Whether to log the history in the workdir's `tensorboard` folder as well.
-
-    Returns:
-        A `Completer` or a `Factorization`.
     """
     config = as_config(config)
     if tensorboard and workdir is None:
         raise QuatkgError("TensorBoard logs are kept in the workdir. Give one.")
-    folder = None if workdir is None else Workdir(workdir, tensorboard)
-    if factorizes(config):
-        from quatkg.runs import factorization
-
-        return factorization.train(config, data, graph, folder)
+    task, folder = (
+        module(config.get("task")),
+        None if workdir is None else Workdir(workdir, tensorboard),
+    )
+    if config.task == "factorization":
+        if optimizer or objective:
+            raise QuatkgError("Only completion takes an optimiser or an objective.")
+        return task.train(config, data, folder, graph)
     if graph is not None:
         raise QuatkgError("Only factorization takes a graph. Use a config such as `table`.")
-    from quatkg.runs import completion
-
-    return completion.train(config, data, folder)
+    return task.train(config, data, folder, optimizer, objective)
 
 
-def load(workdir: str | os.PathLike[str]) -> Any:
-    """Opens a saved run as a `Completer` or a `Factorization`, even while it is being written."""
+def load(workdir: Path) -> Run:
+    """Opens a saved run, even while it is being written."""
     folder = Workdir(workdir)
-    if folder.record()["task"] == "factorization":
-        from quatkg.runs import fit_files
-
-        return folder.read_latest(fit_files.load)
-    from quatkg.runs import completion
-
-    return folder.read_latest(completion.load)
+    return folder.read_latest(module(folder.record()["task"]).load)
 
 
-def update(workdir: str | os.PathLike[str], rows: Any, graph: Any = None) -> Any:
+def update(workdir: Path, rows: Any, graph: Any = None) -> Any:
     """Adds rows to a saved factorization, all or nothing, and returns them filled.
 
     Rows that were added before are not added again. `graph` holds new links, if there are any.
     """
-    from quatkg.runs import updating
+    folder = Workdir(workdir).of_task("factorization", "update")
+    return module("factorization", "updating").update(folder, rows, graph)
 
-    return updating.update(Workdir(workdir).of_task("factorization", "update"), rows, graph)
 
-
-def refit(workdir: str | os.PathLike[str], output: str | os.PathLike[str] | None = None) -> Any:
+def refit(workdir: Path, output: Path | None = None) -> "Factorization":
     """Fits all the rows of a saved factorization afresh. `output` is a new workdir for it."""
-    from quatkg.runs import factorization, fit_files
+    sources = Workdir(workdir).of_task("factorization", "refit").sources()
+    return module("factorization").refit(
+        load(workdir), sources, None if output is None else Workdir(output)
+    )
 
-    folder = Workdir(workdir).of_task("factorization", "refit")
-    run = folder.read_latest(fit_files.load)
-    return factorization.refit(run, folder.sources(), None if output is None else Workdir(output))
+
+def export(run: "Run | Path", output: Path) -> None:
+    """Writes a run's labelled embeddings or factors to a folder, as Parquet and NumPy files.
+
+    Of what the folder holds, only an earlier export is replaced. `run` may be a workdir.
+    """
+    from quatkg.runs import exporting
+
+    folder, opened = _opened(run)
+    path = _output(folder, opened, output)
+    for earlier in exporting.listed(path):
+        _output(folder, opened, path / earlier)
+    exporting.export(opened.embeddings() if opened.task == "completion" else opened.factors(), path)
+
+
+def report(run: "Run | Path", output: Path | None = None) -> "Page":
+    """A run as one HTML page, which a notebook shows in place.
+
+    `output` is a file to write. If `run` is a workdir, the default is its `report.html`.
+    """
+    from quatkg.runs.reports import figures
+    from quatkg.runs.reports.page import Page
+
+    folder, opened = _opened(run)
+    output = folder.path / "report.html" if folder and not output else output
+    path = _output(folder, opened, output) if output else None
+    page = Page(folder.path.resolve().name if folder else "quatkg report")
+    with figures.styled():
+        module(opened.task, "report").write(page, opened)
+    if folder:
+        page.fields(folder.record()["config"], "The config")
+    if path:
+        files.write_text(path, str(page))
+    return page
+
+
+def _opened(run: "Run | Path") -> tuple[Workdir | None, Run]:
+    if isinstance(run, str | os.PathLike):
+        return Workdir(run), load(run)
+    if isinstance(run, ConfigDict) or getattr(run, "task", None) not in _PACKAGES:
+        raise QuatkgError("run must be a workdir, or what quatkg.train returns.")
+    return None, run
+
+
+def _output(folder: Workdir | None, run: Run, name: Path) -> pathlib.Path:
+    path = folder.output(name) if folder else pathlib.Path(name).expanduser()
+    local.require_other(path, run.graph.files if run.task == "completion" else run.files)
+    return path

@@ -4,19 +4,21 @@ import contextlib
 import json
 import os
 import pathlib
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import filelock
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
-from quatkg import files
 from quatkg.data.sources import local
 from quatkg.errors import QuatkgError
-from quatkg.runs import board, hosts
+from quatkg.runs import board
 from quatkg.runs.checks import flatten
 from quatkg.runs.migrations import FORMAT, upgraded
+from quatkg.system import files, hosts
 
 _T = TypeVar("_T")
 
@@ -74,6 +76,8 @@ class Workdir:
     @hosts.once
     def add_sources(self, paths: Iterable[pathlib.Path]) -> None:
         """Records files that the run is made from, so that no output replaces one."""
+        if self.read_json("run.json")["format"] < FORMAT:  # What is written next is of this format.
+            self.write_json("run.json", self.record())
         here, known = self.path.resolve(), self._source_names()
         found = (path.resolve() for path in paths)
         names = [name for path in found for name in (str(path), os.path.relpath(path, here))]
@@ -129,6 +133,15 @@ class Workdir:
         steps = (int(path.name) for path in self.checkpoints.glob("*") if path.name.isdigit())
         return max(steps, default=None)
 
+    @contextlib.contextmanager
+    def new_checkpoint(self, step: int) -> Iterator[pathlib.Path]:
+        """A folder to fill, which then takes the place of the earlier checkpoint."""
+        with files.whole_folder(self.checkpoints / str(step)) as path:
+            yield path
+        for path in self.checkpoints.iterdir():
+            if path.name != str(step):
+                shutil.rmtree(path, ignore_errors=True)
+
     def updates(self) -> list[pathlib.Path]:
         """A factorization's updates, oldest first."""
         return sorted((self.path / "updates").glob("[0-9]*"))
@@ -143,18 +156,19 @@ class Workdir:
                 if seen == (self.latest_step(), self.updates()):
                     raise
 
-    def claim(self, **record: Any) -> dict[str, Any] | None:
+    def claim(self, defaults: dict[str, Any], **record: Any) -> dict[str, Any] | None:
         """Starts a run here, or checks that the one here is this one and returns its record.
 
         A run that never reached a checkpoint has nothing to lose, and is replaced.
 
         Args:
+            defaults: By dotted name, for fields that a model has gained since its run began.
             record: For run.json: the `task`, the `config`, the data's `fingerprint`, and any more.
         """
         old = self.record() if (self.path / "run.json").exists() else None
         begun = self.latest_step() is not None or (self.path / "history.jsonl").exists()
         if old is not None and begun:
-            self._require_same(old, record)
+            self._require_same(old, record, defaults)
             return old
         self.write_json("run.json", {"format": FORMAT, **record})
         return None
@@ -202,8 +216,10 @@ class Workdir:
         if self._tensorboard:
             board.write(self.path / "tensorboard", history)
 
-    def _require_same(self, old: dict[str, Any], new: dict[str, Any]) -> None:
-        was, now = flatten(old["config"]), flatten(new["config"])
+    def _require_same(
+        self, old: dict[str, Any], new: dict[str, Any], defaults: dict[str, Any]
+    ) -> None:
+        was, now = defaults | flatten(old["config"]), flatten(new["config"])
         if old["task"] != new["task"]:
             raise QuatkgError(f"{self.path} holds a {old['task']} run. Choose another workdir.")
         changes = [
@@ -216,6 +232,9 @@ class Workdir:
         if not changes and old["fingerprint"] != new["fingerprint"]:
             sources = " or ".join(field for field in ("data.path", "data.graph") if field in now)
             changes.append(f"other data than is now given ({sources})")
+        mine, theirs = (record.get("recipe") or [0, 0] for record in (old, new))
+        if not changes and not np.allclose(mine, theirs, rtol=1e-3, atol=0):
+            changes.append("another optimiser or objective than is now given")
         if changes:
             raise QuatkgError(
                 f"{self.path} holds a run with {'; '.join(changes)}.\n"

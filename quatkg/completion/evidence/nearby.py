@@ -12,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from quatkg.completion.examples import Facts, with_reciprocals
+from quatkg.completion.examples import with_reciprocals
 from quatkg.completion.model import Sizes
-from quatkg.threads import thread_map
+from quatkg.data.facts.queries import HEAD, NO_HORIZON, RELATION, TAIL, TIME, Facts
+from quatkg.system.threads import thread_map
 
-_HEAD, _RELATION, _TAIL, _TIME = range(4)
 # Facts that agree on the columns before the time form a group, which is thus in order of time.
 _ORDERS = {
-    "pair": (_HEAD, _TAIL, _TIME, _RELATION),
-    "triple": (_HEAD, _TAIL, _RELATION, _TIME),
-    "entity": (_HEAD, _TIME, _TAIL, _RELATION),
-    "role": (_HEAD, _RELATION, _TIME, _TAIL),
+    "pair": (HEAD, TAIL, TIME, RELATION),
+    "triple": (HEAD, TAIL, RELATION, TIME),
+    "entity": (HEAD, TIME, TAIL, RELATION),
+    "role": (HEAD, RELATION, TIME, TAIL),
 }
 # The groups of a candidate (h, r, c, τ): an order, and whether it is seen as (c, r⁻¹, h, τ).
 _GROUPS = (
@@ -49,7 +49,7 @@ class Index(NamedTuple):
 
     Attributes:
         sizes: Of the graph.
-        clock: The time of each step, from `make_clock`.
+        clock: The time of each step, from `Timeline.clock`.
         keys: By order, an integer for each fact.
         columns: The facts, at the positions that `locate` gives.
     """
@@ -77,13 +77,7 @@ class Span(NamedTuple):
     stop: Int[Array, "*groups rows"]
 
 
-def make_clock(bins: Int[np.ndarray, "times"]) -> Float[np.ndarray, "times"]:
-    """Each step's time since the first, counted in the usual gap between two steps."""
-    usual = np.median(np.diff(bins)) if len(bins) > 1 else 1
-    return ((bins - bins[0]) / usual).astype(np.float32)
-
-
-def index_facts(facts: Facts, sizes: Sizes, clock: Float[np.ndarray, "times"]) -> Index:
+def build_index(facts: Facts, sizes: Sizes, clock: Float[np.ndarray, "times"]) -> Index:
     """Indexes the facts and their reciprocals."""
     both = _one_way_loops(with_reciprocals(facts, sizes), sizes)
 
@@ -98,24 +92,31 @@ def index_facts(facts: Facts, sizes: Sizes, clock: Float[np.ndarray, "times"]) -
     return Index(sizes, clock, dict(zip(_ORDERS, keys, strict=True)), joined)
 
 
-def locate(index: Index, facts: Facts, on_step: Bool[np.ndarray, "facts"]) -> Span:
+def locate(
+    index: Index,
+    facts: Facts,
+    on_step: Bool[np.ndarray, "facts"],
+    horizon: np.ndarray | int = NO_HORIZON,
+) -> Span:
     """Where each candidate fact falls in each of its groups.
 
     The groups hold the facts between h and c (`PAIR`); those of h and those of c (`ENDS`); those
     between h and c under r; those of h under r; and those of c under r⁻¹. A fact that is not
-    `on_step` lies between its time step and the one before.
+    `on_step` lies between its time step and the one before. Each sees only the facts before its
+    `horizon`, a time step.
     """
     sizes, spans = index.sizes, np.empty((4, len(_GROUPS), len(facts)), np.int32)
+    steps = np.minimum(horizon, sizes.times).astype(np.uint64)
     sides = np.split(_one_way_loops(with_reciprocals(facts, sizes), sizes), 2)
     for group, (order, reverse) in enumerate(_GROUPS):
         keys, key = index.keys[order], _keys(sides[reverse], sizes, order)
-        per_step = math.prod(_radices(sizes, order)[_ORDERS[order].index(_TIME) + 1 :])
+        per_step = math.prod(_radices(sizes, order)[_ORDERS[order].index(TIME) + 1 :])
         per_group = per_step * sizes.times
         first = key // per_group * per_group
         before = np.searchsorted(keys, np.where(on_step, key, key // per_step * per_step))
         after = before + (on_step & (keys.take(before, mode="clip") == key))
-        start, stop = np.searchsorted(keys, first), np.searchsorted(keys, first + per_group)
-        spans[:, group] = start, before, after, stop
+        start, stop = np.searchsorted(keys, first), np.searchsorted(keys, first + per_step * steps)
+        spans[:, group] = start, np.minimum(before, stop), np.minimum(after, stop), stop
         spans[:, group] += list(_ORDERS).index(order) * len(keys)
     return Span(*spans)
 
@@ -137,12 +138,12 @@ def facts_at(index: Index, at: Int[np.ndarray, "facts"]) -> Facts:
     for i, order in enumerate(_ORDERS):
         facts[part == i] = _facts(index.keys[order][row[part == i]], sizes, order)
     facts, turned = np.split(with_reciprocals(facts, sizes), 2)
-    return np.where(facts[:, [_RELATION]] < sizes.relations, facts, turned)
+    return np.where(facts[:, [RELATION]] < sizes.relations, facts, turned)
 
 
 def _one_way_loops(facts: Facts, sizes: Sizes) -> Facts:
     """Makes (e, r⁻¹, e, τ) into (e, r, e, τ), or one fact would stand twice in the same group."""
-    facts[facts[:, _HEAD] == facts[:, _TAIL], _RELATION] %= sizes.relations
+    facts[facts[:, HEAD] == facts[:, TAIL], RELATION] %= sizes.relations
     return facts
 
 

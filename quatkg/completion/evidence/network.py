@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from quatkg.completion.blocks import take
+from quatkg.completion.blocks import rows_at
 from quatkg.completion.model import Params
 from quatkg.completion.shortlists import Truth, log_loss
 
@@ -69,7 +69,7 @@ def _fit(key: Array, order: Array, features: Array, rest: Array, truth: Truth) -
     optimizer = optax.adamw(optax.cosine_decay_schedule(0.01, len(order)), weight_decay=0.3)
 
     def loss(params: Params, rows: Array) -> Array:
-        return log_loss(score(params | fixed, features[rows]), *take((rest, truth), rows)).mean()
+        return log_loss(score(params | fixed, features[rows]), *rows_at((rest, truth), rows)).mean()
 
     def step(state: tuple[Params, Any], rows: Array) -> tuple[tuple[Params, Any], None]:
         params, opt_state = state

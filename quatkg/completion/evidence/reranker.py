@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from quatkg.completion import shortlists
-from quatkg.completion.blocks import in_blocks, take
+from quatkg.completion.blocks import in_blocks, rows_at
 from quatkg.completion.evidence import features, nearby, network
 from quatkg.completion.evidence.rules import Rules, count_rules
 from quatkg.completion.model import Params
 from quatkg.completion.shortlists import Shortlists, Truth
-from quatkg.threads import thread_map
+from quatkg.system.threads import thread_map
 
 _BLOCKS = (128, 1024)
-_FACTS_SHOWN = 3
+FACTS_SHOWN = 3
 _LEAST_GAIN = 0.02
 
 
@@ -26,21 +26,7 @@ class Reranker(NamedTuple):
     """All that is fitted. The evidence is given with each call."""
 
     rules: Rules
-    params: Params
-
-
-class Explanations(NamedTuple):
-    """The facts that raised some candidates' scores, strongest first for each.
-
-    Attributes:
-        row: Which of the candidates a fact speaks for, in ascending order.
-        facts: As the data has them, never as reciprocals.
-        gain: How much the fact adds to the score, to first order.
-    """
-
-    row: Int[np.ndarray, "facts"]
-    facts: Int[np.ndarray, "facts 4"]
-    gain: Float[np.ndarray, "facts"]
+    network: Params
 
 
 def fit(index: nearby.Index, lists: Shortlists, truth: Truth, seed: int) -> Reranker:
@@ -59,45 +45,51 @@ def rescore(
     """New scores for the candidates, which like the old count from the cutoff."""
 
     def score(columns: nearby.Columns, rows: features.Candidates) -> Array:
-        return network.score(reranker.params, _features(reranker.rules, columns, rows))
+        return network.score(reranker.network, _features(reranker.rules, columns, rows))
 
     return _by_candidate(score, index, _rows(index, lists)).reshape(lists.ids.shape)
 
 
 def explain(
     reranker: Reranker, index: nearby.Index, lists: Shortlists, chosen: Int[np.ndarray, "rows"]
-) -> Explanations:
-    """Up to three facts for each of the `chosen` candidates, which index `lists.ids.ravel()`."""
-    rows = take(_rows(index, lists), chosen)
+) -> Int[np.ndarray, "rows shown 4"]:
+    """The facts that most raised each `chosen` candidate, which indexes `lists.ids.ravel()`.
+
+    They come strongest first and as the data has them. Rows of -1 fill the spare places.
+    """
+    rows = rows_at(_rows(index, lists), chosen)
     gain, position = _by_candidate(functools.partial(_strongest, reranker), index, rows)
-    shown = gain >= _LEAST_GAIN
-    row, facts = np.nonzero(shown)[0], nearby.facts_at(index, position[shown])
+    shown, facts = gain >= _LEAST_GAIN, np.full((*gain.shape, 4), -1, np.int32)
+    facts[shown] = nearby.facts_at(index, position[shown])
     # Where h is c, their windows hold the same facts.
-    once = np.sort(np.unique(np.c_[row, facts], axis=0, return_index=True)[1])
-    return Explanations(row[once], facts[once], gain[shown][once])
+    facts[np.tril((facts[:, :, None] == facts[:, None]).all(axis=3), -1).any(axis=2)] = -1
+    return facts
 
 
 def _rows(index: nearby.Index, lists: Shortlists) -> tuple[np.ndarray, ...]:
-    """For each candidate: the fact, whether it is on a step, its time, the embedding's figures."""
+    """For each candidate: the fact, whether it is on a step, its horizon, its time, and figures.
+
+    Those are its score, log-probability and probability, the best's log-probability, and its place.
+    """
     count, scores = lists.ids.shape[1], lists.scores
     (before, after), blend = lists.queries.times.T, lists.queries.blend
     when = index.clock[before] + np.float32(blend) * (index.clock[after] - index.clock[before])
     log_p = scores - shortlists.log_total(scores, lists.rest)[:, None]
     place = np.log1p(np.arange(count, dtype=np.float32))
     figures = np.broadcast_arrays(scores, log_p, np.exp(log_p), log_p[:, :1], place)
+    each = (np.repeat(part, count) for part in (before == after, lists.queries.horizon, when))
     return (
-        shortlists.candidate_facts(lists),
-        np.repeat(before == after, count),
-        np.repeat(when, count),
-        np.stack(figures, axis=-1).reshape(scores.size, -1),
+        lists.queries.with_answers(lists.ids),
+        *each,
+        np.stack(figures, axis=2).reshape(scores.size, -1),
     )
 
 
 def _by_candidate(function: Callable[..., Any], index: nearby.Index, rows: Any) -> Any:
     def block(rows: Any) -> Any:
-        facts, on_step, when, figures = rows
+        facts, on_step, horizon, when, figures = rows
         head, relation, tail, _ = facts.T
-        spans = nearby.locate(index, facts, on_step)
+        spans = nearby.locate(index, facts, on_step, horizon)
         return function(
             index.columns, features.Candidates(head, relation, tail, when, figures, spans)
         )
@@ -120,11 +112,11 @@ def _strongest(
     def total(factors: list[Array]) -> Array:
         scaled = (w._replace(weight=w.weight * f) for w, f in zip(windows, factors, strict=True))
         found = features.describe(reranker.rules, columns, rows, *scaled)
-        return network.score(reranker.params, found).sum()
+        return network.score(reranker.network, found).sum()
 
     def by_row(arrays: list[Array]) -> Array:
         return jnp.concatenate([array.reshape(-1, len(rows.head)) for array in arrays]).T
 
     gains = by_row(jax.grad(total)([jnp.ones_like(window.weight) for window in windows]))
-    gain, slot = jax.lax.top_k(gains, _FACTS_SHOWN)
+    gain, slot = jax.lax.top_k(gains, FACTS_SHOWN)
     return gain, jnp.take_along_axis(by_row([window.position for window in windows]), slot, axis=1)

@@ -71,8 +71,8 @@ def count_rules(index: Index) -> Rules:
     seen = np.bincount(kind[relation[counted]], minlength=shape[0])
     share = (seen + 1) / (seen + 1).sum()
 
-    def affinity_of(together: np.ndarray, doubt: int) -> np.ndarray:
-        return (together + doubt * share[:, None]) / (together.sum(axis=0) + doubt)
+    def affinity_of(together: np.ndarray, prior: int) -> np.ndarray:
+        return (together + prior * share[:, None]) / (together.sum(axis=0) + prior)
 
     pair = (index.keys["pair"] // (sizes.times * 2 * sizes.relations)).astype(np.int64)
     i, j = _neighbours(pair, counted, REACH)
@@ -128,10 +128,10 @@ def _table(shape: tuple[int, ...], *cells: np.ndarray) -> np.ndarray:
     return np.bincount(np.ravel_multi_index(cells, shape), minlength=np.prod(shape)).reshape(shape)
 
 
-def _closeness(first: np.ndarray, second: np.ndarray, weight: np.ndarray, doubt: int) -> np.ndarray:
+def _closeness(first: np.ndarray, second: np.ndarray, weight: np.ndarray, prior: int) -> np.ndarray:
     """Each pair's weight over the geometric mean of its two entities' totals, in a hash table."""
     first, second = first.astype(np.int64), second.astype(np.int64)
-    totals = [np.bincount(ids, weight)[ids] + doubt for ids in (first, second)]
+    totals = [np.bincount(ids, weight)[ids] + prior for ids in (first, second)]
     table = np.zeros(min(1 << (16 * len(weight) + 1).bit_length(), _MOST_SLOTS))
     np.maximum.at(table, slot(table, first, second), weight / np.sqrt(totals[0] * totals[1]))
     return table

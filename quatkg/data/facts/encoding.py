@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from quatkg.data.facts.queries import Queries
+from quatkg.data.facts.queries import NO_HORIZON, Queries
 from quatkg.data.facts.timeline import Timeline
 from quatkg.data.reading.cells import Table
 from quatkg.data.reading.dates import TimeError
-from quatkg.data.reading.labels import nearest
+from quatkg.data.reading.labels import Vocabulary, nearest
 from quatkg.errors import QuatkgError
 
 _MOST_EXPLAINED = 20
@@ -34,12 +34,12 @@ class _Faults:
             rows[text].append(row)
         self._found += [(np.array(at), functools.partial(explain, t)) for t, at in rows.items()]
 
-    def ids(self, cells: pd.Series, labels: pd.Index, kind: str) -> np.ndarray:
+    def ids(self, cells: pd.Series, labels: Vocabulary, kind: str) -> np.ndarray:
         def explain(label: str) -> str:
             close = ", ".join(map(repr, nearest(label, labels)))
             return f"unknown {kind} {label!r}. The nearest are {close}."
 
-        ids = labels.get_indexer(pd.Index(cells, dtype=object))
+        ids = labels.ids(cells)
         self.add_each(cells, (ids < 0) & (cells != "").to_numpy(bool), explain)
         return ids
 
@@ -63,7 +63,7 @@ class _Faults:
 
 
 def encode_queries(
-    table: Table, entities: pd.Index, relations: pd.Index, timeline: Timeline
+    table: Table, entities: Vocabulary, relations: Vocabulary, timeline: Timeline
 ) -> Queries:
     """Looks up rows of head, relation, tail and time, each with the head or the tail empty."""
     cells, faults = table.cells, _Faults(table)
@@ -86,10 +86,16 @@ def encode_queries(
             usable = [text for text in usable if text not in error.problems]
     faults.require_none()
     reciprocal = len(relations) * asks_head.to_numpy(int)
-    return Queries(entity, relation + reciprocal, times[time_ids], blend[time_ids])
+    return Queries(
+        entity,
+        relation + reciprocal,
+        times[time_ids],
+        blend[time_ids],
+        np.full(len(entity), NO_HORIZON),
+    )
 
 
-def encode_triple(table: Table, entities: pd.Index, relations: pd.Index) -> list[int]:
+def encode_triple(table: Table, entities: Vocabulary, relations: Vocabulary) -> list[int]:
     """The ids of the first row's head, relation and tail."""
     kinds = {"head": "entity", "relation": "relation", "tail": "entity"}
     labels, faults = {"entity": entities, "relation": relations}, _Faults(table)

@@ -13,9 +13,11 @@ import pandas as pd
 
 from quatkg.data.facts.columns import read_quadruples, require_filled
 from quatkg.data.facts.folders import SPLITS, numbered_labels, split_files
+from quatkg.data.facts.queries import HEAD, TAIL, TIME
 from quatkg.data.facts.timeline import Timeline, make_timeline
 from quatkg.data.reading.cells import USUAL, Dialect, Table
 from quatkg.data.reading.dates import TimeError
+from quatkg.data.reading.labels import Vocabulary
 from quatkg.data.reading.tables import Source
 from quatkg.data.sources import local
 from quatkg.errors import QuatkgError
@@ -30,8 +32,8 @@ class Graph:
     """A temporal knowledge graph.
 
     Attributes:
-        entities: Labels by id, sorted.
-        relations: Labels by id, sorted.
+        entities: Labels by id.
+        relations: Labels by id.
         timeline: The time steps.
         splits: For `train`, `valid` and `test`, int32 rows of head, relation, tail and time step.
         given_splits: Whether the splits are the user's own, and were not drawn.
@@ -39,8 +41,8 @@ class Graph:
         files: The files that it was read from.
     """
 
-    entities: list[str]
-    relations: list[str]
+    entities: Vocabulary
+    relations: Vocabulary
     timeline: Timeline
     splits: dict[str, np.ndarray]
     given_splits: bool = False
@@ -56,19 +58,10 @@ class Graph:
         """The facts of the named splits, or of all three."""
         return np.concatenate([self.splits[split] for split in splits or SPLITS])
 
-    def labels(self) -> dict[str, object]:
-        """All but the facts, as JSON values."""
-        return {
-            "entities": self.entities,
-            "relations": self.relations,
-            "timeline": vars(self.timeline),
-            "dialect": vars(self.dialect),
-        }
-
     def is_split_by_time(self) -> bool:
         """Whether most of the validation or the test facts come after every training fact."""
-        last = self.splits["train"][:, 3].max()
-        later = ((self.splits[split][:, 3] > last).mean() for split in ("valid", "test"))
+        last = self.splits["train"][:, TIME].max()
+        later = ((self.splits[split][:, TIME] > last).mean() for split in ("valid", "test"))
         return self.given_splits and max(later) > 0.5
 
     def fingerprint(self) -> str:
@@ -82,7 +75,9 @@ class Graph:
     def summary(self) -> dict[str, int]:
         """Sizes, and the counts that bear on a score: overlap and entities that train lacks."""
         train, valid, test = (pd.Series(_keys(self.splits[s], self.sizes)) for s in SPLITS)
-        trained, tested = (pd.unique(self.splits[s][:, [0, 2]].ravel()) for s in ("train", "test"))
+        trained, tested = (
+            pd.unique(self.splits[s][:, [HEAD, TAIL]].ravel()) for s in ("train", "test")
+        )
         return {
             **dict(zip(("entities", "relations", "times"), self.sizes, strict=True)),
             **{split: len(self.splits[split]) for split in SPLITS},
@@ -150,7 +145,15 @@ def load_facts(
     splits = dict(zip(SPLITS, parts, strict=True))
     dialect = dataclasses.replace(dialect, delimiter=tables[0].delimiter or delimiter)
     files = [path.resolve() for path in local.files_of(folder or source)]
-    return Graph(entities, relations, timeline, splits, len(tables) > 1, dialect, files)
+    return Graph(
+        Vocabulary(entities),
+        Vocabulary(relations),
+        timeline,
+        splits,
+        len(tables) > 1,
+        dialect,
+        files,
+    )
 
 
 def _encode(tables: Sequence[Table], *roles: str) -> tuple[list[np.ndarray], list[str]]:

@@ -62,6 +62,12 @@ class Timeline:
         """The start of every step, as dates or as numbers."""
         return pd.Index(self._starts(self.bins), name="time")
 
+    def clock(self) -> np.ndarray:
+        """Each step's time since the first, counted in the usual gap between two steps."""
+        bins = np.asarray(self.bins)
+        usual = np.median(np.diff(bins)) if len(bins) > 1 else 1
+        return ((bins - bins[0]) / usual).astype(np.float32)
+
     def _starts(self, bins: int | Sequence[int]) -> np.ndarray:
         if not isinstance(self.unit, str):
             return np.array(bins) * self.unit

@@ -94,7 +94,7 @@ def read_dates(
     else:
         values, day_first = _spelled(array, day_first)
     if np.isnat(values).any():
-        why = "is not a date such as 2014-03-06. Correct it, or train with data.date_format."
+        why = "is not a date such as 2014-03-06. Write them alike, or set data.date_format."
         why = f"is not a date in the format {date_format}." if date_format else why
         raise TimeError(dict.fromkeys(array.filter(np.isnat(values)).to_pylist(), why))
     return values, day_first

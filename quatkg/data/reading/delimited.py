@@ -12,7 +12,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from quatkg import memory
 from quatkg.data.reading.cells import (
     FORMULA,
     TEXT,
@@ -24,6 +23,7 @@ from quatkg.data.reading.cells import (
     require_width,
 )
 from quatkg.errors import QuatkgError
+from quatkg.system import memory
 
 _DELIMITERS = "\t;,|"
 _BLOCK_BYTES = 2**22  # No row may be longer.

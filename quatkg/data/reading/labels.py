@@ -1,8 +1,31 @@
-"""Compares names as people mean them."""
+"""Labels: their ids, and how people mean them."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+class Vocabulary(list[str]):
+    """Labels by id. It only grows, so an id never changes."""
+
+    @functools.cached_property
+    def lookup(self) -> pd.Index:
+        """The labels, for indexing by an array of ids."""
+        return pd.Index(self, dtype=object)
+
+    def ids(self, labels: Any) -> np.ndarray:
+        """Each label's id, or -1 for one that is not known."""
+        return self.lookup.get_indexer(pd.Index(labels, dtype=object))
+
+    def extended(self, labels: Iterable[str]) -> "Vocabulary":
+        """These labels, followed by those of the distinct `labels` that are new."""
+        known = set(self)
+        return Vocabulary([*self, *(label for label in labels if label not in known)])
 
 
 def words(name: str) -> str:

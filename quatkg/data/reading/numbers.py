@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from quatkg.data.reading.cells import Table, is_number
 from quatkg.data.reading.labels import words
 from quatkg.errors import QuatkgError
-from quatkg.threads import thread_map
+from quatkg.system.threads import thread_map
 
 _BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "None"]
 _LARGEST = 1e150  # Its square is still finite.

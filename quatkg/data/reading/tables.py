@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
 
-from quatkg import memory
 from quatkg.data.reading.cells import (
     TOO_LARGE,
     USUAL,
@@ -28,7 +27,8 @@ from quatkg.data.reading.cells import (
 )
 from quatkg.data.reading.delimited import read_delimited
 from quatkg.errors import QuatkgError
-from quatkg.threads import thread_map
+from quatkg.system import memory
+from quatkg.system.threads import thread_map
 
 Source = str | os.PathLike[str] | pd.DataFrame | Sequence[Sequence[object]]
 

@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from quatkg import files
 from quatkg.data.reading.cells import FORMULA, TEXT, as_text, is_number, key_levels
 from quatkg.data.reading.times import NUMBER
 from quatkg.errors import QuatkgError
-from quatkg.threads import thread_map
+from quatkg.system import files
+from quatkg.system.threads import thread_map
 
 _CHUNK_CELLS = 2**21
 _SHEET_ROWS, _CELL_CHARACTERS, _CELL_DIGITS = 2**20 - 1, 2**15 - 1, 15  # Excel's limits.

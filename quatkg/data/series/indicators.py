@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 import tqdm
 
-from quatkg import files
 from quatkg.data.series.panels import Panel
-from quatkg.data.sources.downloads import cache_folder
 from quatkg.errors import QuatkgError
+from quatkg.system import files
 
 PRICES = ("open", "high", "low", "close", "volume")
 
@@ -110,7 +109,7 @@ def _cached(prices: pd.DataFrame, panel: Panel) -> dict[str, np.ndarray]:
 
     recipe = _CACHE_FORMAT, importlib.metadata.version("ta"), _LEFT_OUT, _WARM_UP
     content = repr(recipe).encode() + panel.lengths.tobytes() + prices.to_numpy().tobytes()
-    path = cache_folder("indicators") / f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
+    path = files.cache_folder("indicators") / f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
     if not path.exists():
         _log.info("Computing the indicators once. They are kept in %s.", path.parent)
         ends = np.cumsum(panel.lengths)

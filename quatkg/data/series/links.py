@@ -11,7 +11,7 @@ import pandas as pd
 
 from quatkg.data.facts.columns import read_triples
 from quatkg.data.reading.cells import USUAL, Dialect
-from quatkg.data.reading.labels import nearest
+from quatkg.data.reading.labels import Vocabulary, nearest
 from quatkg.data.reading.tables import Source
 from quatkg.data.sources import downloads
 from quatkg.data.sources.stockkg import read_stockkg
@@ -31,8 +31,8 @@ class ItemLinks:
         triples: Distinct rows of entity, relation and item.
     """
 
-    entities: list[str]
-    relations: list[str]
+    entities: Vocabulary
+    relations: Vocabulary
     triples: np.ndarray
 
 
@@ -66,20 +66,16 @@ def extend(
 ) -> ItemLinks | None:
     """Numbers the links, if any, keeping the `known` ids. Other labels follow, or are left out."""
     triples = triples[triples["tail"].isin(items)]
-    entities, relations = (known.entities, known.relations) if known else ([], [])
-    if new_entities:
-        entities = entities + sorted(set(triples["head"]) - set(entities))
-    if new_relations:
-        relations = relations + sorted(set(triples["relation"]) - set(relations))
+    known = known or ItemLinks(Vocabulary(), Vocabulary(), np.zeros((0, 3), int))
+    entities = known.entities.extended(sorted(set(triples["head"])) if new_entities else [])
+    relations = known.relations.extended(sorted(set(triples["relation"])) if new_relations else [])
     if len(relations) * max(len(triples), len(items) * max(rank, 16)) > _MOST_CELLS:
         raise QuatkgError(
             f"{len(relations):,} relations are too many for {len(items):,} items and"
             f" {len(triples):,} links. Merge or remove the rare relations."
         )
-    labels = zip((entities, relations, items), triples.items(), strict=True)
-    ids = np.stack(
-        [pd.Index(names).get_indexer(pd.Index(cells)) for names, (_, cells) in labels], 1
-    )
+    labels = zip((entities, relations, Vocabulary(items)), triples.items(), strict=True)
+    ids = np.stack([names.ids(cells) for names, (_, cells) in labels], axis=1)
     ids = ids[(ids >= 0).all(1)]
     return ItemLinks(entities, relations, ids) if len(ids) else None
 

@@ -76,13 +76,8 @@ class Panel:
         """The item that each of these distinct rows belongs to."""
         return np.searchsorted(self.bounds[1:], rows, "right")
 
-    @property
-    def latest(self) -> np.ndarray:
-        """The time of each item's last row."""
-        return self.times[self.bounds[1:] - 1]
-
     @functools.cached_property
-    def lots(self) -> np.ndarray:
+    def draw_order(self) -> np.ndarray:
         """Each feature's number in random draws, which follows its name and not its place."""
         names = ["" if self.schema.from_arrays else name.lower() for name in self.schema.features]
         return np.argsort(np.argsort(names, kind="stable"))
@@ -92,9 +87,10 @@ class Panel:
         cells = self.frame[self.features[feature]].array[self.order[rows]]
         return cells.to_numpy(np.float64, na_value=np.nan)
 
-    def values(self) -> np.ndarray:
-        """Every feature's `column`."""
-        return np.stack([self.column(j) for j in range(len(self.features))])
+    def values(self, features: slice = slice(None)) -> np.ndarray:
+        """The `column` of every feature, or of some."""
+        columns = [self.column(j) for j in range(len(self.features))[features]]
+        return columns[0][None] if len(columns) == 1 else np.stack(columns)
 
     def filled(self, values: Callable[[int, np.ndarray], np.ndarray]) -> "Panel":
         """The panel with each blank taken from `values`, a function of the feature and the rows."""

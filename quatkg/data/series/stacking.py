@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from quatkg.data.reading.cells import as_text, is_number, key_levels
+from quatkg.data.reading.labels import Vocabulary
 from quatkg.data.series.panels import Panel
 from quatkg.data.series.reader import ROW_NUMBERS
 
 
-def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.ndarray]:
+def stack_panels(panels: Sequence[Panel], items: Vocabulary) -> tuple[Panel, np.ndarray]:
     """One panel with all their rows and columns, and where its distinct rows lie among theirs."""
     first, *later = (panel.frame.reset_index(key_levels(panel.frame)) for panel in panels)
     names = {str(name).strip().lower(): name for name in first}
@@ -41,7 +42,7 @@ def stack_panels(panels: Sequence[Panel], items: list[str]) -> tuple[Panel, np.n
     if levels := [panels[0].frame.index.names[n] for n in key_levels(panels[0].frame)]:
         frame = frame.set_index(levels)
 
-    ids = [np.repeat(pd.Index(items).get_indexer(pd.Index(p.items)), p.lengths) for p in panels]
+    ids = [np.repeat(items.ids(p.items), p.lengths) for p in panels]
     rows = np.argsort(np.concatenate(ids), kind="stable")
     starts = np.cumsum([(0, 0), *((len(p.place), len(p.order)) for p in panels)], axis=0)
     order = np.concatenate([p.order + starts[i, 0] for i, p in enumerate(panels)])
@@ -63,9 +64,7 @@ def _fits_a_float(column: pd.Series) -> bool:
 
 def select_rows(panel: Panel, rows: np.ndarray) -> Panel:
     """The panel of some distinct rows, given in ascending order, and of the items that have any."""
-    ids, lengths = np.unique(
-        np.cumsum(panel.lengths).searchsorted(rows, "right"), return_counts=True
-    )
+    ids, lengths = np.unique(panel.item_of(rows), return_counts=True)
     return dataclasses.replace(
         panel,
         frame=panel.frame.take(panel.order[rows]),

@@ -3,13 +3,12 @@
 import hashlib
 import io
 import logging
-import os
 import pathlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from quatkg import files
 from quatkg.errors import QuatkgError
+from quatkg.system import files
 
 _DE_SIMPLE = (
     "https://raw.githubusercontent.com/BorealisAI/de-simple/"
@@ -81,18 +80,11 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
-def cache_folder(name: str) -> pathlib.Path:
-    """A folder under `$QUATKG_CACHE`, or else under the user's cache folder."""
-    import pooch
-
-    return pathlib.Path(os.environ.get("QUATKG_CACHE") or pooch.os_cache("quatkg")) / name
-
-
 def fetch(name: str) -> pathlib.Path:
     """The folder in the cache that holds a data set."""
     import pooch
 
-    dataset, folder = DATASETS[name], cache_folder(name)
+    dataset, folder = DATASETS[name], files.cache_folder(name)
     for file, expected in dataset.files.items():
         path, url, content = folder / file, f"{dataset.url}/{file}", io.BytesIO()
         try:

@@ -1,0 +1,1 @@
+"""Completion runs: training, the trained run, its files and its report."""

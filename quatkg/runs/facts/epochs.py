@@ -1,0 +1,103 @@
+"""Runs an epoch as a few compiled scans, and times it."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from quatkg.completion import examples, shards, training
+from quatkg.completion.model import Model
+from quatkg.devices import across
+from quatkg.errors import Diverged
+
+# A scan should last a few seconds: long enough to reuse its buffers, short enough to show progress.
+_FLOPS_PER_SCAN = {"cpu": 3e12, "accelerator": 3e14}
+
+
+class Recipe(NamedTuple):
+    """What a step is compiled for. An optimiser or an objective is the user's own."""
+
+    precision: str
+    optimizer: optax.GradientTransformation | None = None
+    objective: training.Objective | None = None
+
+    def trainer(self, model: Model, learning_rate: float) -> training.Trainer:
+        """By default, Adagrad on the model's loss. The rate may be traced."""
+        optimizer = self.optimizer or training.adagrad(learning_rate)
+        return training.trainer(model, optimizer, self.precision, objective=self.objective)
+
+
+class EpochRunner:
+    """Compiles the scans for one state, and for examples whose shapes are the same in every epoch.
+
+    Attributes:
+        steps: The number of steps in an epoch.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        recipe: Recipe,
+        learning_rate: float,
+        state: training.TrainState,
+        examples_of: Callable[[int], examples.Batch],
+        batch_size: int,
+        seed: int,
+    ) -> None:
+        self._examples_of, self._devices, data = examples_of, model.devices, examples_of(1)
+        self._order = functools.partial(examples.epoch_order, len(data.head), batch_size, seed)
+        batch_size = min(batch_size, len(data.head))
+        self.steps = math.ceil(len(data.head) / batch_size)
+        # The arithmetic on a batch's rows costs about as much as 1,500 more entities.
+        flops = 6 * batch_size * model.dim * (model.held + 1500)
+        budget = _FLOPS_PER_SCAN[
+            "cpu" if model.devices.local()[0].platform == "cpu" else "accelerator"
+        ]
+        self._length = math.ceil(self.steps / math.ceil(self.steps * flops / budget))
+
+        scan, fixed = _scan(model.devices), (model, recipe, learning_rate)
+        self._scan, placed = functools.partial(scan, *fixed), model.devices.put(lambda _: data)
+        for length in {self._length, self.steps % self._length} - {0}:
+            scan.lower(*fixed, state, placed, np.zeros((length, batch_size), np.int32)).compile()
+
+    def __call__(
+        self, state: training.TrainState, epoch: int, advance: Callable[[int], object]
+    ) -> tuple[training.TrainState, float, float]:
+        """Consumes `state`. Returns the next one, the steps' mean loss and the seconds taken.
+
+        `advance` is told each number of steps done. Raises `Diverged` if anything is not finite.
+        """
+        start, total, data = time.perf_counter(), 0.0, self._examples_of(epoch)
+        placed = self._devices.put(lambda _: data)
+        for order in np.split(self._order(epoch), range(self._length, self.steps, self._length)):
+            state, losses = self._scan(state, placed, order)
+            total += float(np.sum(self._devices.first(losses), dtype=np.float64))
+            if not math.isfinite(total):
+                raise Diverged(
+                    f"Training stopped in epoch {epoch}: the loss turned NaN or infinite. Any"
+                    " checkpoint from before is kept.\nTry a lower train.learning_rate, or lower"
+                    " penalty weights."
+                )
+            advance(len(order))
+        return state, total / self.steps, time.perf_counter() - start
+
+
+@across(split="state data", static="recipe", donate="state")
+def _scan(
+    model: Model,
+    recipe: Recipe,
+    learning_rate: float,
+    state: training.TrainState,
+    data: examples.Batch,
+    order: jax.Array,
+) -> tuple[training.TrainState, jax.Array]:
+    state, losses = training.scan_steps(recipe.trainer(model, learning_rate), state, data, order)
+    # The last step's update shows in no loss, so a parameter that is not finite spoils them.
+    return shards.agreed(model, state), model.devices.sum(
+        losses / model.devices.count + 0 * optax.tree.sum(state.params)
+    )

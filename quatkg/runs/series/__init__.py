@@ -1,0 +1,1 @@
+"""Factorization runs: the fit, its stream, its scores, its files and its report."""

@@ -1,0 +1,1 @@
+"""What runs need of the machine: files, memory, threads, compiled code and other hosts."""
