@@ -28,6 +28,7 @@ from quatkg.completion import augmentation, examples, known, losses, ranking, sc
 from quatkg.completion.model import Ids, Params, Rows, Sizes, init_params, mapped_rows
 from quatkg.completion.tquate import TQuatE
 from quatkg.data.facts.graph import load_facts
+from quatkg.data.facts.queries import Facts
 from quatkg.runs.facts import hardware
 
 Recipe = dict[str, Any]
@@ -125,7 +126,7 @@ def _model(sizes: Sizes, recipe: Recipe, key: Array | None = None) -> Variant:
 @functools.cache
 def _data(
     path: str, entities: int
-) -> tuple[Sizes, examples.Batch, augmentation.Moves, examples.Facts, known.Known]:
+) -> tuple[Sizes, examples.Batch, augmentation.Moves, Facts, known.Known]:
     graph = load_facts(path)
     sizes, train, valid = Sizes(*graph.sizes), graph.facts("train"), graph.facts("valid")
     if entities:
@@ -184,7 +185,7 @@ def train(path: str, recipe: Recipe) -> Recipe:
     state = (params, training.adagrad().init(params), jax.random.key(1))
     average = jax.tree.map(jnp.zeros_like, params)
     shape = {name: recipe[name] for name in ("scaled", "tied", "dim")}
-    judge = _model(sizes, {**shape, "rotation_init": 1.0})
+    scorer = _model(sizes, {**shape, "rotation_init": 1.0})
     curves: dict[str, list[float]] = {"mrr": [], "mrr_averaged": []}
     for epoch in range(1, recipe["epochs"] + 1):
         order = examples.epoch_order(len(data.head), recipe["batch_size"], 0, epoch)
@@ -194,7 +195,7 @@ def train(path: str, recipe: Recipe) -> Recipe:
         if epoch % 10 == 0:
             for curve, params in zip(curves.values(), (state[0], average), strict=True):
                 params = {**params, "rotation": params["rotation"] / (recipe["rotation_init"] or 1)}
-                ranks = ranking.rank_facts(judge, params, valid, index, precision)
+                ranks = ranking.rank_facts(scorer, params, valid, index, precision)
                 curve.append(round(float(jnp.nan_to_num(jnp.mean(1 / ranks))), 4))
     return {"recipe": recipe, **curves}
 

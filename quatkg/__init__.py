@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from quatkg.errors import QuatkgError
 
 if TYPE_CHECKING:
+    # ruff: noqa: F401
     from quatkg.data.facts.graph import load_facts
     from quatkg.data.sources.synthetic import synthetic_facts
     from quatkg.data.sources.synthetic_stocks import synthetic_stocks
@@ -28,22 +29,7 @@ _NAMES = {
     "runs.sweeps": ["sweep"],
     "runs.tasks": ["export", "load", "refit", "report", "train", "update"],
 }
-__all__ = [
-    "Completer",
-    "Factorization",
-    "QuatkgError",
-    "export",
-    "load",
-    "load_config",
-    "load_facts",
-    "refit",
-    "report",
-    "sweep",
-    "synthetic_facts",
-    "synthetic_stocks",
-    "train",
-    "update",
-]
+__all__ = ["QuatkgError", *(name for names in _NAMES.values() for name in names)]
 
 
 def __getattr__(name: str) -> Any:

@@ -160,9 +160,8 @@ def _dispatch(argv: Sequence[str]) -> None:
     command = rest.pop(0) if rest and not rest[0].startswith("-") else "train"
     if command not in _COMMANDS:
         raise QuatkgError(f"Unknown command {command!r}. The commands are {', '.join(_COMMANDS)}.")
-    stray = [
-        f"--{n}" for n in options if options[n].present and n not in (*_COMMANDS[command], "config")
-    ]
+    taken = *_COMMANDS[command], "config"
+    stray = [f"--{name}" for name in options if options[name].present and name not in taken]
     stray += [] if "config" in _COMMANDS[command] else rest
     if stray:
         raise QuatkgError(f"{command} does not take {stray[0]}. See quatkg --help.")

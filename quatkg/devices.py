@@ -156,7 +156,7 @@ ONE = Devices()
 class Ranges:
     """Consecutive rows for each device: device k's are from `bounds[k]` up to `bounds[k + 1]`."""
 
-    bounds: Int[np.ndarray, " devices+1"]
+    bounds: Int[np.ndarray, " bounds"]
 
     def part(
         self, rows: Shaped[np.ndarray, "rows ..."], k: int, padding: Any = 0

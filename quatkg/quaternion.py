@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-Quaternions = Float[Array, "... 4 k"]
+Quaternions = Float[Array, "... 4 #k"]
 
 
 def hamilton(p: Quaternions, q: Quaternions) -> Quaternions:
@@ -31,7 +31,7 @@ def conjugate(q: Quaternions) -> Quaternions:
     return _join(_conjugate_parts(q))
 
 
-def inner(p: Quaternions, q: Quaternions) -> Float[Array, "..."]:
+def inner(p: Float[Array, "... parts k"], q: Float[Array, "... parts k"]) -> Float[Array, "..."]:
     """The inner product p · q (Eq. 2), summed over the `k` quaternions."""
     return jnp.sum(p * q, axis=(-2, -1))
 

@@ -29,14 +29,20 @@ CACHE = {
 for option, value in CACHE.items():
     os.environ[option.upper()] = str(value)
     jax.config.update(option, value)
-# Runs take one device, unless a test asks for more.
-jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_default_device", jax.devices()[0])
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Most tests are tiny, and spend their time in the compiler. The slow stage optimises fully.
+    if config.option.markexpr == "not slow":
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    # Runs take one device, unless a test asks for more.
+    jax.config.update("jax_num_cpu_devices", 4)
+    jax.config.update("jax_default_device", jax.devices()[0])
 
 
 def pytest_runtest_setup(item):

@@ -8,6 +8,7 @@ import jax
 import pandas as pd
 
 from quatkg.runs.checks import flatten
+from quatkg.runs.facts import storage
 from quatkg.runs.workdir import Workdir
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -28,11 +29,11 @@ def training_flags(config, workdir):
 def assert_same_run(first, second):
     states = []
     for folder in (Workdir(first), Workdir(second)):
-        step, names = folder.latest_step(), ("params", "optimizer", "best", "average")
-        groups, (progress, *_) = zip(
-            *(storage.load_checkpoint(folder, step, n) for n in names), strict=True
+        step = folder.latest_step()
+        groups, progress = storage.load_checkpoint(folder, step)
+        assert {"state.opt_state.0.sum_of_squares.entity", "best.entity", "average.phase"} < set(
+            groups
         )
-        assert all(groups)
         history = pd.read_json(folder.path / "history.jsonl", lines=True)
         assert history["step"].tolist() == list(range(1, step + 1))
         states.append((groups, progress["best_epoch"], history["loss"].to_numpy()))

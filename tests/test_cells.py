@@ -10,6 +10,7 @@ import pytest
 
 from quatkg import QuatkgError
 from quatkg.data.reading.cells import Dialect
+from quatkg.data.reading.labels import Vocabulary
 from quatkg.data.reading.writing import csv_chunks, write_table
 from quatkg.data.series.reader import load_panel
 from quatkg.data.series.stacking import stack_panels
@@ -106,7 +107,9 @@ def test_long_ids_survive_blanks_and_rows_that_lack_them(read, tmp_path):
     first = load_panel(pd.DataFrame(columns))
     row = pd.DataFrame({"item": ["a"], "time": 2, "x": 3.5})
     for later in (row, row.assign(key=np.nan), row.assign(key=np.uint64(5))):
-        whole = stack_panels([first, load_panel(later, like=first.schema)], ["a"])[0].frame
+        whole = stack_panels([first, load_panel(later, like=first.schema)], Vocabulary(["a"]))[
+            0
+        ].frame
         assert [int(key) for key in whole["key"][:2]] == ids
 
 

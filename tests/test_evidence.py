@@ -7,7 +7,7 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quatkg.completion import calibration, known, pipeline, shortlists
+from quatkg.completion import calibration, known, pipeline, ranking, shortlists
 from quatkg.completion.evidence import features, nearby, rules, walks
 from quatkg.completion.examples import with_reciprocals
 from quatkg.completion.model import Sizes, init_params, queries
@@ -118,7 +118,7 @@ def test_walks_meet_as_the_matrix_powers_say_and_no_more_often_when_pruned(slots
 @pytest.fixture(scope="module")
 def embedding():
     model = TQuatE(Sizes(30, 2, 3), 8, init_scale=0.7)
-    return shortlists.Embedding.of(model, init_params(model, jax.random.key(0)), "float32")
+    return ranking.Embedding.of(model, init_params(model, jax.random.key(0)), "float32")
 
 
 def logits_of(embedding, facts):

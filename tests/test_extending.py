@@ -149,7 +149,7 @@ VALUES = np.random.default_rng(0).standard_normal((5, 67), np.float32)
 
 @pytest.mark.parametrize("name", lemmas()._fields)
 def test_a_step_is_made_of_each_update(name):
-    """If a lemma's result is all that a factor is made from, a NaN in its place must show."""
+    """What a replacement adds must be left in the step once its unused parts are dropped."""
     triples, data = np.array([[0, 0, 0], [1, 1, 2]]), Layout.of(LENGTHS, 5).blocks(VALUES)
     links, lemma = (
         coupling.pack_links(triples, (2, 2, 3), name == "shared_m"),
@@ -157,7 +157,7 @@ def test_a_step_is_made_of_each_update(name):
     )
     settings = Settings(rank=2, updates=lemmas(**{name: lambda *args: lemma(*args) + 12345.0}))
     state = jax.eval_shape(solver.init, settings, jax.random.key(0), data, links)
-    assert "12345" in jax.jit(solver.step).lower(settings, state, data, links).as_text()
+    assert "1.234500e+04" in jax.jit(solver.step).lower(settings, state, data, links).as_text()
 
 
 def test_a_replaced_update_holds_in_a_fit_of_whole_series():

@@ -63,7 +63,7 @@ def test_the_default_fills_every_blank_and_beats_interpolation(run):
 def test_altering_held_out_values_alters_no_prediction(monkeypatch):
     panel, holdout, altered = load_panel(TABLE), Holdout(0.2), TABLE.copy()
     for j, name in enumerate(FEATURES):
-        rows = holdout.draw(j, 6, ~np.isnan(panel.column(j)), panel.lengths)["test"]
+        rows = np.extract(*holdout.draw(j, 6, ~np.isnan(panel.column(j)), panel.lengths)[::-1])
         altered.loc[panel.order[rows], name] *= -50
     passes, fill = [], filling.fill
     monkeypatch.setattr(filling, "fill", lambda *args: passes.append(fill(*args)) or passes[-1])

@@ -68,11 +68,11 @@ def test_a_holdout_has_its_share_and_pattern(pattern, run):
     lengths = np.r_[2, 3, np.full(200, 1000)]
     observed = np.arange(lengths.sum()) % 1000 != 500
     first, second = (Holdout(0.2, pattern).draw(j, 2, observed, lengths) for j in (0, 1))
-    test, valid = first["test"], first["valid"]
+    test, valid = first[0][first[1]], first[0][~first[1]]
     assert len(test) / observed.sum() == pytest.approx(0.2, abs=0.015) and len(valid) > 2000
     assert observed[test].all() and not np.isin(valid, test).any() and test.min() >= 2
     assert len(test) / (np.diff(test) > 1).sum() == pytest.approx(run, rel=0.08)
-    assert np.array_equal(test, second["test"]) == (pattern == "rows")
+    assert np.array_equal(test, second[0][second[1]]) == (pattern == "rows")
 
 
 A = np.array([[0.9, 0.2, 0.0], [0.0, 0.7, 0.0], [0.3, 0.0, 0.5]])

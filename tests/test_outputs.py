@@ -35,7 +35,7 @@ def test_a_private_file_stays_private_and_a_read_only_one_stays_as_it_is(path, m
 
 
 def test_the_next_write_clears_up_after_a_killed_one_and_not_after_a_live_one(path):
-    script = "import os, pathlib, sys; from quatkg import files\n"
+    script = "import os, pathlib, sys; from quatkg.system import files\n"
     script += "with files.replacing(pathlib.Path(sys.argv[1])): os._exit(9)"
     assert subprocess.run([sys.executable, "-c", script, path], cwd=ROOT).returncode == 9
     assert len(contents(path.parent)) == 2 and path.read_text() == "old"

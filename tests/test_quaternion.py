@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,4 +92,4 @@ def test_broadcasting_agrees_with_vmap_and_scan_in_values_and_gradients():
 
 def test_a_wrong_layout_is_refused():
     with pytest.raises(AssertionError):
-        hamilton(jnp.ones((3, 4)), jnp.ones((3, 4)))
+        inspect.unwrap(hamilton)(jnp.ones((3, 4)), jnp.ones((3, 4)))

@@ -68,7 +68,7 @@ def test_splitting_an_epoch_into_scans_changes_nothing(monkeypatch):
         monkeypatch.setattr(epochs, "_FLOPS_PER_SCAN", {"cpu": flops, "accelerator": flops})
         state, lengths = trainer.init(jax.random.key(0)), []
         run_epoch = epochs.EpochRunner(
-            MODEL, epochs.Recipe("float32"), 0.1, state, lambda _: DATA, 6, 0
+            MODEL, epochs.Recipe("float32", 0.1), state, lambda _: DATA, 6, 0
         )
         after, loss, _ = run_epoch(state, 1, lengths.append)
         assert state.params["entity"].is_deleted()

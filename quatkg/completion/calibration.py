@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from quatkg.completion import shortlists
+from quatkg.completion import ranking, shortlists
 from quatkg.completion.known import Known
 from quatkg.data.facts.queries import Facts
 
@@ -12,7 +12,7 @@ _MOST_QUERIES = 4096
 _BINS = 10
 
 
-def fit_scale(embedding: shortlists.Embedding, facts: Facts, known: Known, size: int) -> float:
+def fit_scale(embedding: ranking.Embedding, facts: Facts, known: Known, size: int) -> float:
     """The factor on the logits, one over the temperature, under which the tails are likeliest.
 
     It takes the first few thousand facts, so shuffle them. A weak prior holds it near 1 where

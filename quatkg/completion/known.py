@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Integer
 
 from quatkg.completion.examples import query_keys, with_reciprocals
 from quatkg.completion.model import Sizes
@@ -14,31 +14,31 @@ class Known(NamedTuple):
     """Distinct facts in both directions, sorted by query and then by answer."""
 
     sizes: Sizes
-    keys: Int[np.ndarray, "known"]
+    keys: Integer[np.ndarray, "known"]
     answers: Int[np.ndarray, "known"]
 
 
 def index_facts(facts: Facts, sizes: Sizes) -> Known:
     """Indexes the facts and their reciprocals."""
     facts = with_reciprocals(facts, sizes)
-    keys, query = np.unique(query_keys(facts, sizes), return_inverse=True)
-    pairs = np.sort(query * sizes.entities + facts[:, TAIL])
-    query, answers = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], sizes.entities)
-    return Known(sizes, keys[query], answers.astype(np.int32))
+    keys = np.sort(_keys(facts, sizes, facts[:, TAIL]))
+    keys = keys[np.r_[True, keys[1:] != keys[:-1]]]
+    return Known(sizes, keys, (keys % sizes.entities).astype(np.int32))
 
 
 def spans(known: Known, queries: Facts) -> tuple[np.ndarray, np.ndarray]:
     """For each query, the start and stop of its answers in `known.answers`. Tails are ignored."""
-    keys = query_keys(queries, known.sizes)
-    return np.searchsorted(known.keys, keys), np.searchsorted(known.keys, keys, side="right")
+    first = _keys(queries, known.sizes, 0)
+    return known.keys.searchsorted(first), known.keys.searchsorted(first + known.sizes.entities)
 
 
 def contains(known: Known, facts: Facts) -> Bool[np.ndarray, "facts"]:
-    """Whether each fact is known, by a binary search within its query's answers."""
-    low, stop = spans(known, facts)
-    high = stop
-    while (searching := low < high).any():
-        middle = (low + high) // 2
-        below = known.answers.take(middle, mode="clip") < facts[:, TAIL]
-        low, high = np.where(searching & below, middle + 1, low), np.where(below, high, middle)
-    return (low < stop) & (known.answers.take(low, mode="clip") == facts[:, TAIL])
+    """Whether each fact is known."""
+    keys = _keys(facts, known.sizes, facts[:, TAIL])
+    return known.keys.take(known.keys.searchsorted(keys), mode="clip") == keys
+
+
+def _keys(facts: Facts, sizes: Sizes, tails: np.ndarray | int) -> np.ndarray:
+    return query_keys(facts, sizes).astype(np.uint64) * sizes.entities + np.asarray(
+        tails, np.uint64
+    )

@@ -47,10 +47,7 @@ def loss(
         uses = jnp.zeros(len(entities)).at[places].add(held * jnp.r_[per_query, per_tail])
         total += devices.sum(jnp.sum(uses * bound.embedding_penalty(entities)))
         squares = squared_modulus(entities)
-        head_squares, tail_squares = (
-            devices.lookup(squares, batch.head),
-            devices.lookup(squares, tails),
-        )
+        head_squares, tail_squares = (devices.lookup(squares, ids) for ids in (batch.head, tails))
     else:
         entities, tail_rows = _rows(devices, entities, tails)
         total += jnp.sum(per_query * bound.embedding_penalty(heads))

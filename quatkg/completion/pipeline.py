@@ -7,16 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from quatkg.completion import calibration, known, shortlists
+from quatkg.completion import calibration, known, ranking, shortlists
 from quatkg.completion.blocks import in_blocks, rows_at
 from quatkg.completion.evidence import nearby, reranker
 from quatkg.completion.evidence.reranker import FACTS_SHOWN, Reranker
 from quatkg.completion.examples import with_reciprocals
-from quatkg.completion.shortlists import Embedding
+from quatkg.completion.ranking import Embedding
+from quatkg.completion.shortlists import Truth
 from quatkg.data.facts.queries import Facts, Queries
+from quatkg.devices import across
 
 # Candidates that are in memory at once, and so the most that the re-ranker is fitted on.
 _MOST_CANDIDATES = 2**21
+_top_answers = across(split="params entities", static="top")(ranking.top_answers)
 
 
 class Outcomes(NamedTuple):
@@ -55,34 +58,13 @@ class Pipeline:
         """How many queries are worked on at once."""
         return _MOST_CANDIDATES // self.candidates
 
-    def calibrated(self, embedding: Embedding, facts: Facts, index: known.Known) -> "Pipeline":
-        """With the scale fitted to shuffled facts that the embedding was not trained on."""
-        both = _both_ways(facts, embedding)
-        scale = calibration.fit_scale(embedding, both, index, self.candidates)
-        return dataclasses.replace(self, scale=scale)
-
-    def with_reranker(
-        self,
-        embedding: Embedding,
-        facts: Facts,
-        index: known.Known,
-        evidence: nearby.Index,
-        seed: int,
-    ) -> "Pipeline":
-        """With a re-ranker fitted to such facts, in both directions."""
-        both = _both_ways(facts, embedding)
-        lists, truth = shortlists.for_facts(embedding, both, index, self.candidates, self.scale)
-        return dataclasses.replace(self, reranker=reranker.fit(evidence, lists, truth, seed))
-
     def evaluate(
         self, embedding: Embedding, facts: Facts, index: known.Known, evidence: nearby.Index | None
     ) -> tuple[Outcomes, Outcomes]:
         """The pipeline's outcomes on each fact's tail and head, and the embedding's own."""
 
         def part(facts: Facts) -> tuple[Outcomes, Outcomes]:
-            lists, truth = shortlists.for_facts(
-                embedding, facts, index, self.candidates, self.scale
-            )
+            lists, truth = shortlists.for_facts(embedding, facts, index, size, self.scale)
             outcomes = functools.partial(_outcomes, lists.rest, truth)
             alone = outcomes(lists.scores, truth.rank)
             if self.reranker is None or evidence is None:
@@ -90,7 +72,7 @@ class Pipeline:
             scores = reranker.rescore(self.reranker, evidence, lists)
             return outcomes(scores, shortlists.reranked(lists, truth, scores)), alone
 
-        both = _both_ways(facts, embedding)
+        both, size = both_ways(facts, embedding), self.candidates
         order = np.lexsort(both.T[::-1])  # Neighbours then read the same parts of the evidence.
         found = in_blocks(part, both[order], [self.most_queries], padded=False)
         return rows_at(found, np.argsort(order))
@@ -104,7 +86,8 @@ class Pipeline:
         def part(asked: Queries) -> Answers:
             why = np.full((len(asked.entity), top, FACTS_SHOWN, 4), -1, np.int32)
             if self.reranker is None or evidence is None:
-                probabilities, ids = shortlists.top_answers(embedding, asked, top, self.scale)
+                probabilities, ids = embedding.map(_top_answers, asked.embedded, top, self.scale)
+                ranking.require_finite(probabilities)
                 return Answers(ids, probabilities, why)
             listed = shortlists.for_queries(embedding, asked, size, max(size, top), self.scale)
             lists = listed._replace(ids=listed.ids[:, :size], scores=listed.scores[:, :size])
@@ -129,13 +112,11 @@ def helps(reranked: Outcomes, alone: Outcomes) -> bool:
     return bool(mean[0] >= 0 and (mean > 2 * error).any())
 
 
-def _both_ways(facts: Facts, embedding: Embedding) -> Facts:
+def both_ways(facts: Facts, embedding: Embedding) -> Facts:
     """Each fact, followed at once by its reciprocal."""
     return np.hstack(np.split(with_reciprocals(facts, embedding.model.sizes), 2)).reshape(-1, 4)
 
 
-def _outcomes(
-    rest: np.ndarray, truth: shortlists.Truth, scores: np.ndarray, rank: np.ndarray
-) -> Outcomes:
+def _outcomes(rest: np.ndarray, truth: Truth, scores: np.ndarray, rank: np.ndarray) -> Outcomes:
     loss = np.asarray(shortlists.log_loss(scores, rest, truth))
     return Outcomes(rank, loss, *calibration.first_answers(scores, rest, truth))

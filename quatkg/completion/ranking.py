@@ -1,7 +1,8 @@
 """Time-aware filtered ranks and top answers, on the device."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -19,9 +20,29 @@ from quatkg.data.facts.queries import Facts
 from quatkg.devices import ONE, Devices, across
 from quatkg.errors import Diverged
 
-_CHUNK_QUERIES = 1024
+# The least is 8, since for a single query XLA would widen the whole table to float32.
+_BLOCKS = (8, 128, 1024)
 _CHUNK_SCORES = 2**26
 _FILTER_BLOCK = 32
+
+
+class Embedding(NamedTuple):
+    """A trained model, on its devices, with its entity table as the operand of `scores`."""
+
+    model: Model
+    params: Params
+    entities: Float[Array, "entities dim"]
+
+    @classmethod
+    def of(cls, model: Model, params: Params, precision: str) -> "Embedding":
+        """Rounds the entity table once, for all later calls."""
+        return cls(model, params, _rounded(model.devices)(precision, params["entity"]))
+
+    def map(self, function: Any, rows: tuple, *more: Any, sizes: Sequence[int] = _BLOCKS) -> Any:
+        """`function(*self, *rows, *more)`, which is `across` devices, a block at a time."""
+        devices, most = self.model.devices, chunk_size(self.model.held)
+        sizes, run = [min(size, most) for size in sizes], function(devices)
+        return in_blocks(lambda block: devices.first(run(*self, *block, *more)), rows, sizes)
 
 
 def filtered_rank(
@@ -56,16 +77,9 @@ def filtered_rank(
     return 0.5 + devices.sum(rank[1])  # The answer's tie with itself is the other half.
 
 
-def logits_and_ranks(
-    model: Model,
-    params: Params,
-    entities: Float[Array, "entities dim"],
-    known: Int[Array, "known"],
-    facts: Int[Array, "batch 4"],
-    start: Ids,
-    stop: Ids,
-) -> tuple[Float[Array, "batch entities"], Float[Array, "batch"]]:
-    """The scores for each fact's tail, and its `filtered_rank`."""
+def logits_and_ranks(model: Model, params: Params, entities: Array, rows: Any, known: Array) -> Any:
+    """The scores for each fact's tail and its `filtered_rank`, from the facts and their `spans`."""
+    facts, start, stop = rows
     head, relation, tail, time = facts.T
     vectors = queries(model, params, head, relation, time)
     logits = shards.logits(model, vectors, entities, entities.dtype.name)
@@ -80,28 +94,19 @@ def rank_facts(
 
     Other answers that `known` holds for the same query at the same time are left out.
     """
-    both, devices = with_reciprocals(facts, model.sizes), model.devices
-    tables = (
-        params,
-        rounded(devices)(precision, params["entity"]),
-        devices.put(lambda _: known.answers),
-    )
+    both, embedding = with_reciprocals(facts, model.sizes), Embedding.of(model, params, precision)
     size = -(-len(both) // -(-len(both) // chunk_size(model.held)))
-    return in_blocks(
-        lambda rows: devices.first(_ranks(devices)(model, *tables, rows)),
-        (both, *spans(known, both)),
-        [size],
-    )
+    answers = model.devices.put(lambda _: known.answers)
+    return embedding.map(_ranks, ((both, *spans(known, both)),), answers, sizes=[size])
 
 
 @across(split="params entities known")
-def _ranks(model: Model, params: Params, entities: Array, known: Array, rows: Any) -> Array:
-    return logits_and_ranks(model, params, entities, known, *rows)[1]
+def _ranks(model: Model, params: Params, entities: Array, rows: Any, known: Array) -> Array:
+    return logits_and_ranks(model, params, entities, rows, known)[1]
 
 
 @across(split="table", static="precision")
-def rounded(precision: str, table: Array) -> Array:
-    """The entity table as the operand of `scores`, made once for many calls."""
+def _rounded(precision: str, table: Array) -> Array:
     return as_matrix(table, precision)
 
 
@@ -138,12 +143,9 @@ def top_answers(
     A query lies between two `times`. Its scores are theirs, mixed with weight `blend` on the later,
     and multiplied by `scale`.
     """
-    logits, devices = (
-        logits_between(model, params, entities, head, relation, times, blend),
-        model.devices,
-    )
-    best, ids = top_logits(devices, logits, top)
-    total = devices.sum(jnp.exp(scale * (logits - best[:, :1])).sum(axis=1, keepdims=True))
+    logits = logits_between(model, params, entities, head, relation, times, blend)
+    best, ids = top_logits(model.devices, logits, top)
+    total = model.devices.sum(jnp.exp(scale * (logits - best[:, :1])).sum(axis=1, keepdims=True))
     return jnp.exp(scale * (best - best[:, :1])) / total, ids
 
 
@@ -159,16 +161,9 @@ def top_logits(devices: Devices, logits: Array, listed: int) -> tuple[Array, Arr
     return jax.lax.optimization_barrier((best, ids))
 
 
-def logits_between(
-    model: Model,
-    params: Params,
-    entities: Float[Array, "entities dim"],
-    head: Ids,
-    relation: Ids,
-    times: Int[Array, "batch 2"],
-    blend: Float[Array, "batch"],
-) -> Float[Array, "batch entities"]:
+def logits_between(model: Model, params: Params, entities: Array, *asked: Array) -> Array:
     """Every entity's score for the queries of `top_answers`."""
+    head, relation, times, blend = asked
     before, after = (queries(model, params, head, relation, time) for time in times.T)
     vectors = before + blend[:, None, None] * (after - before)
     return shards.logits(model, vectors, entities, entities.dtype.name)
@@ -176,4 +171,4 @@ def logits_between(
 
 def chunk_size(entities: int) -> int:
     """How many queries may have their scores in memory at once."""
-    return min(_CHUNK_QUERIES, max(_CHUNK_SCORES // entities, 1))
+    return min(_BLOCKS[-1], max(_CHUNK_SCORES // entities, 1))

@@ -1,31 +1,17 @@
 """Each query's best answers by the embedding model, with one number for all the others."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from quatkg.completion import known, ranking
-from quatkg.completion.blocks import in_blocks
 from quatkg.completion.model import Model, Params
+from quatkg.completion.ranking import Embedding
 from quatkg.data.facts.queries import TAIL, Facts, Queries
 from quatkg.devices import Devices, across
-
-
-class Embedding(NamedTuple):
-    """A trained model, on its devices, with its entity table as the operand of `scores`."""
-
-    model: Model
-    params: Params
-    entities: Float[Array, "entities dim"]
-
-    @classmethod
-    def of(cls, model: Model, params: Params, precision: str) -> "Embedding":
-        """Rounds the entity table once, for all later calls."""
-        return cls(model, params, ranking.rounded(model.devices)(precision, params["entity"]))
 
 
 class Shortlists(NamedTuple):
@@ -64,19 +50,10 @@ def for_queries(
     embedding: Embedding, asked: Queries, size: int, listed: int, scale: float
 ) -> Shortlists:
     """Shortlists of `size`, whose `ids` and `scores` go on to `listed` candidates."""
-    found = _in_blocks(_for_queries, embedding, asked, size, listed, np.float32(scale))
+    found = embedding.map(_for_queries, (asked,), size, listed, np.float32(scale))
     lists = Shortlists(asked, *found)
     ranking.require_finite(np.c_[lists.scores, np.exp(lists.rest)])
     return lists
-
-
-def top_answers(
-    embedding: Embedding, asked: Queries, top: int, scale: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """`ranking.top_answers`, for any number of queries."""
-    probabilities, ids = _in_blocks(_top_answers, embedding, asked, top, np.float32(scale))
-    ranking.require_finite(probabilities)
-    return probabilities, ids
 
 
 def for_facts(
@@ -86,13 +63,9 @@ def for_facts(
 
     With an array of scales, scores are unscaled and `rest` has a column for each.
     """
-    answers, rows = (
-        embedding.model.devices.put(lambda _: index.answers),
-        (facts, *known.spans(index, facts)),
-    )
-    ids, found, rest, score, rank = _in_blocks(
-        _for_facts, embedding, rows, answers, size, np.float32(scale)
-    )
+    answers, rows = embedding.model.devices.put(lambda _: index.answers), known.spans(index, facts)
+    results = embedding.map(_for_facts, ((facts, *rows),), answers, size, np.float32(scale))
+    ids, found, rest, score, rank = results
     ranking.require_finite(rank)
     lists, right = Shortlists(Queries.for_tails(facts), ids, found, rest), ids == facts[:, [TAIL]]
     left_out = known.contains(index, lists.queries.with_answers(ids)).reshape(ids.shape) & ~right
@@ -109,7 +82,7 @@ def log_total(
 
 
 def reranked(
-    lists: Shortlists, truth: Truth, scores: Float[np.ndarray, "queries candidates"]
+    lists: Shortlists, truth: Truth, scores: Real[np.ndarray, "queries candidates"]
 ) -> Float[np.ndarray, "queries"]:
     """The filtered ranks when the candidates get new scores, all above the cutoff."""
     rivals = ~truth.left_out & ~truth.right
@@ -133,17 +106,6 @@ def log_loss(
     return jax.nn.logsumexp(rivals, axis=1) - own
 
 
-def _in_blocks(function: Callable[..., Any], embedding: Embedding, rows: Any, *more: Any) -> Any:
-    """`function(*embedding, rows, *more)` on the model's devices."""
-    devices, most = embedding.model.devices, ranking.chunk_size(embedding.model.held)
-
-    def block(rows: Any) -> Any:
-        return devices.first(function(devices)(*embedding, rows, *more))
-
-    # The least is 8, since for a single query XLA would widen the whole table to float32.
-    return in_blocks(block, rows, [min(n, most) for n in (8, 128, 1024)])
-
-
 def _shortlist(
     devices: Devices, logits: Array, size: int, listed: int, scale: Array
 ) -> tuple[Array, ...]:
@@ -160,35 +122,20 @@ def _shortlist(
     return ids, best - cutoff, jnp.log(rest + jnp.broadcast_to(tied, rest.shape)).T, cutoff
 
 
-@across(split="params entities", static="top")
-def _top_answers(
-    model: Model, params: Params, entities: Array, asked: Any, top: int, scale: Array
-) -> Any:
-    head, relation, times, blend, _ = asked
-    return ranking.top_answers(model, params, entities, head, relation, times, blend, top, scale)
-
-
 @across(split="params entities", static="size listed")
 def _for_queries(
     model: Model, params: Params, entities: Array, asked: Any, size: int, listed: int, scale: Array
 ) -> tuple[Array, ...]:
-    head, relation, times, blend, _ = asked
-    logits = ranking.logits_between(model, params, entities, head, relation, times, blend)
+    logits = ranking.logits_between(model, params, entities, *asked.embedded)
     ids, found, rest, _ = _shortlist(model.devices, logits, size, listed, scale)
     return ids, scale * found, rest
 
 
-@across(split="params entities answers", static="size")
+@across(split="params entities known", static="size")
 def _for_facts(
-    model: Model,
-    params: Params,
-    entities: Array,
-    rows: Any,
-    answers: Array,
-    size: int,
-    scale: Array,
+    model: Model, params: Params, entities: Array, rows: Any, known: Array, size: int, scale: Array
 ) -> tuple[Array, ...]:
-    logits, rank = ranking.logits_and_ranks(model, params, entities, answers, *rows)
+    logits, rank = ranking.logits_and_ranks(model, params, entities, rows, known)
     ids, found, rest, cutoff = _shortlist(model.devices, logits, size, size, scale)
     own = jax.vmap(model.devices.lookup)(logits, rows[0][:, TAIL]) - cutoff[:, 0]
     factor = 1 if scale.ndim else scale

@@ -74,17 +74,14 @@ class Fills(NamedTuple):
         """The items of some blanks, and their places in `z`."""
         ends, leading = np.cumsum(self.lengths), np.cumsum(self.led)
         item = ends.searchsorted(row, "right")
-        return item, self.cells.searchsorted(
-            feature * (ends[-1] + leading[-1]) + row + leading[item]
-        )
+        cell = feature * (ends[-1] + leading[-1]) + row + leading[item]
+        return item, self.cells.searchsorted(cell)
 
     def at(self, feature: Ids, row: np.ndarray, kind: str = "") -> np.ndarray:
         """The estimates of some blanks, in the data's own units."""
         item, place = self.locate(feature, row)
-        found = (
-            self.scale.mean[feature, item]
-            + self.scale.deviation[feature, item] * self.z[kind][place]
-        )
+        mean, deviation = self.scale.mean[feature, item], self.scale.deviation[feature, item]
+        found = mean + deviation * self.z[kind][place]
         return found if kind else np.maximum(found, self.floors[feature])
 
     def trusting(self, trust: float) -> "Fills":
@@ -154,10 +151,8 @@ def fill(
     feature, item = np.nonzero(np.isnan(last) & present)
     last[feature, item], latest = fills.at(feature, ends[item]), series.times[ends]
     if before:
-        last, latest = (
-            np.where(present, last, before.last),
-            np.where(present, latest, before.latest),
-        )
+        last = np.where(present, last, before.last)
+        latest = np.where(present, latest, before.latest)
     ranking = earlier.ranking if earlier else components.by_strength(factors, lengths)
     return fills, Fitted(factors, ranking, scale, last, latest, moments, trust)
 
@@ -181,9 +176,7 @@ def _standardize(series: Series, before: Fitted | None) -> tuple[np.ndarray, Sca
     return z, scale, last
 
 
-def _from_factors(
-    z: np.ndarray, lengths: np.ndarray, u: np.ndarray, factors: State
-) -> list[np.ndarray]:
+def _from_factors(z: np.ndarray, lengths: np.ndarray, u: np.ndarray, factors: State) -> list:
     """For each feature, its blanks' cells of U S Vᵀ."""
     us = np.repeat(factors.s.T, lengths, axis=1)
     us *= u

@@ -47,9 +47,7 @@ def scan_sweeps(
 
 
 @across(split="data links")
-def _init(
-    settings: Settings, data: Blocks, links: Links | None, seed: Array, order: Array
-) -> State:
+def _init(settings: Settings, data: Blocks, links: Any, seed: Array, order: Array) -> State:
     state = solver.init(settings, jax.random.key(seed), data, links)
     return state._replace(v=state.v[order])
 
@@ -78,22 +76,18 @@ def fit(
         iterations: The most to make.
         seed: Decides the first V and R.
         order: Which of the rows drawn for V each feature gets. By default, they are in order.
-        start: State to continue from. If `settings.frozen`, those of other items.
+        start: Factors to continue from. If `settings.frozen`, those of other items.
         report: Called with the number of iterations after each scan.
     """
     continued = start is not None and not settings.frozen
     # Compression turns the rows, which only Lemma 1 is known not to mind.
-    compressible = (
-        not (continued or is_on(settings.smoothness_weight)) and settings.updates.u is update_u
-    )
-    devices = settings.devices
-    values, short, expand = compress(values, lengths, compressible)
+    turnable = settings.updates.u is update_u and not is_on(settings.smoothness_weight)
+    values, short, expand = compress(values, lengths, turnable and not continued)
+    devices, order = settings.devices, np.arange(len(values)) if order is None else order
     parts = Partition(short, len(values), links, devices.count)
     data = devices.put(functools.partial(parts.blocks, values, lengths - short))
     graph = devices.put(parts.links)
-    state = _init(devices)(
-        settings, data, graph, np.uint32(seed), np.arange(len(values)) if order is None else order
-    )
+    state = _init(devices)(settings, data, graph, np.uint32(seed), order)
     if start is not None:
         names = ["v", "h", "noise", *(["r"] if links else [])]
         names += ["u", "q", "s", "m", "sums"] if continued else []

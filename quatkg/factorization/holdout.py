@@ -34,8 +34,8 @@ class Holdout(NamedTuple):
         features: int,
         observed: Bool[np.ndarray, " rows"],
         lengths: Int[np.ndarray, " items"],
-    ) -> dict[str, Int[np.ndarray, " cells"]]:
-        """The rows of one feature in `valid` and in `test`. No value has a say in them.
+    ) -> tuple[Int[np.ndarray, " cells"], Bool[np.ndarray, " cells"]]:
+        """One feature's hidden rows, and which are test cells. No value has a say in them.
 
         A series that would keep fewer than two values, and so no scale, is left whole.
         """
@@ -51,5 +51,4 @@ class Holdout(NamedTuple):
         hidden = np.flatnonzero(observed & (draws < self.share + valid_share))
         taken = series_counts(hidden, lengths)
         hidden = hidden[np.repeat(series_sums(observed, lengths) - taken >= 2, taken)]
-        hidden, test = hidden.astype(np.int32), draws[hidden] < self.share
-        return {"valid": hidden[~test], "test": hidden[test]}
+        return hidden.astype(np.int32), draws[hidden] < self.share

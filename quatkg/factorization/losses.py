@@ -77,23 +77,18 @@ def loss(
     s, v, h, total = state.s, state.v, state.h, settings.devices.total
     weights, short = settings.weights(state.noise), data.rows < settings.rank
     uu, all_uu = (jnp.einsum("kii->k", part.uu - bound.uu) for part in (state.sums, sums))
-    pulled = (
-        all_uu
-        - short * uu
-        + ((sums.norms[:, None, None] * h[None] - 2 * sums.qu) * h[None]).sum((1, 2))
-    )
+    pulled = ((sums.norms[:, None, None] * h[None] - 2 * sums.qu) * h[None]).sum((1, 2))
     squares, graph, relational = total((s**2).sum(1) + short * uu) + (v**2).sum(), 0.0, 0.0
     if links and state.m is not None and state.r is not None:
-        graph, relational, mm = total(
-            coupling.terms(coupling.graph_sums(links, state.m), s, state.r)
-        )
+        graph_sums = coupling.graph_sums(links, state.m)
+        graph, relational, mm = total(coupling.terms(graph_sums, s, state.r))
         squares += mm + (state.r**2).sum()
     log_weights = jnp.log(weights * settings.noise_floor) * settings.feature_weights
     rough = roughness(data, state.u) if is_on(settings.smoothness_weight) else jnp.zeros(())
     return Loss(
         fit=weights @ misfit(sums.series, sums.squares, s, v, total),
         feature_weights=-total(sums.observed) @ log_weights,
-        uniqueness=settings.uniqueness_weight * total(pulled),
+        uniqueness=settings.uniqueness_weight * total(all_uu - short * uu + pulled),
         shrinkage=total(settings.shrinkage * uu + bound.rest),
         smoothness=settings.smoothness_weight * total(rough[None]),
         graph=settings.graph_weight * graph,

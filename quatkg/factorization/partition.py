@@ -76,9 +76,7 @@ class Partition:
 
         return {name: jax.tree.map(lambda a, n=name: part(n, a), whole[name]) for name in whole}
 
-    def joined(
-        self, name: str, parts: Sequence[Float[np.ndarray, "..."]]
-    ) -> Float[np.ndarray, "..."]:
+    def joined(self, name: str, parts: Sequence[np.ndarray]) -> np.ndarray:
         """The factor of that name, from every device's part."""
         if name == "u":
             pairs = zip(self.layouts, parts, strict=True)

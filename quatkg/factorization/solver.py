@@ -61,9 +61,8 @@ def step(
         return old if settings.frozen else new
 
     u, rows, squares = _update_rows(settings, state, data, beta)  # Lemma 1.
-    spread = each(functools.partial(losses.spread, v=v, weights=w, shrinkage=settings.shrinkage))(
-        linalg.after(rows.uu, s), data.observed.mean(1), data.rows
-    )
+    bound = functools.partial(losses.spread, v=v, weights=w, shrinkage=settings.shrinkage)
+    spread = each(bound)(linalg.after(rows.uu, s), data.observed.mean(1), data.rows)
     # With fewer rows than the rank, an item has no Q.
     norms = (data.rows >= settings.rank) * data.rows ** float(settings.scale_by_rows)
     q = each(q_map(update.q), (0, None))(linalg.after(spread.uu, rows.uu), h)  # Lemma 4.
@@ -72,24 +71,21 @@ def step(
     sums = own if past is None else jax.tree.map(jnp.add, own, past)
 
     series = SeriesSums(linalg.after(q, sums.uu), sums.xu)
-    graph = (
-        None if links is None or m is None else (coupling.graph_sums(links, m), r, settings.graph)
-    )
+    graph = links and (coupling.graph_sums(links, m), r, settings.graph)
     axes = 0, None, None, None, graph and (0, None, None)
     s = push(each(update.s, axes)(series, v, w, l2, graph), s, beta)  # Lemma 2.
     v = shared(push(update.v(series, s, w, l2, total), v, beta), v)  # Lemma 3.
     h = shared(update.h(sums.qu, sums.norms, total), h)  # Lemma 5.
-    if links is not None and m is not None and r is not None:
+    if links:
         new = update_entities(settings, links, m, s, r)  # Lemma 6.
         m = new if links.entity is None else shared(new, m)
         r = shared(update.r(coupling.graph_sums(links, m), s, settings.graph, total), r)  # Lemma 7.
-    noise = losses.misfit(series, sums.squares, s, v, total) / jnp.maximum(total(sums.observed), 1)
+    misfit = losses.misfit(series, sums.squares, s, v, total)
+    noise = shared(misfit / jnp.maximum(total(sums.observed), 1), state.noise)
 
-    state = state._replace(
-        u=u, q=q, s=s, v=v, h=h, m=m, r=r, sums=own, noise=shared(noise, state.noise)
-    )
+    state = state._replace(u=u, q=q, s=s, v=v, h=h, m=m, r=r, noise=noise, sums=own)
     loss = jnp.array(losses.loss(settings, state, data, links, sums, spread)).sum()
-    return advance(settings, state, loss, settings.weights(state.noise) @ total(sums.squares)), loss
+    return advance(settings, state, loss, settings.weights(noise) @ total(sums.squares)), loss
 
 
 def q_map(update_q: Callable[..., Array]) -> Callable[[Array, Array], Array]:
@@ -120,10 +116,8 @@ def advance(
     # Near β = 1 the factors swing from side to side at an even loss, which is not convergence.
     safe = jnp.minimum(jnp.where(rose, state.momentum / 2, state.momentum), _SAFE_MOMENTUM)
     momentum = jnp.where(rose | settled, safe, state.momentum)
-    converged = settled & (momentum == state.momentum)
-    return state._replace(
-        momentum=momentum, sweeps=state.sweeps + 1, loss=loss, converged=converged
-    )
+    state = state._replace(converged=settled & (momentum == state.momentum))
+    return state._replace(momentum=momentum, sweeps=state.sweeps + 1, loss=loss)
 
 
 def push(
@@ -151,16 +145,9 @@ def _update_rows(
         if slope is not None:
             qh = (pull[k] * qh + smooth * (4 * u - slope / 2)) / weight[k]
         solved = {"maps": (maps[0][k], maps[1][k])} if maps else {}
-        return push(
-            settings.updates.u(x.T, qh.T, s[k], v, w, weight[k], ridge[k], **solved).T, u, beta
-        )
+        new = settings.updates.u(x.T, qh.T, s[k], v, w, weight[k], ridge[k], **solved)
+        return push(new.T, u, beta)
 
     slope = jax.grad(roughness, 1)(data, state.u) if is_on(smooth) else None
-    return sweep_rows(
-        data,
-        state.u,
-        v[None] * s[:, None, :],
-        state.q @ state.h[None],
-        (jax.vmap if maps else each)(block),
-        slope,
-    )
+    update = (jax.vmap if maps else each)(block)
+    return sweep_rows(data, state.u, v[None] * s[:, None], state.q @ state.h[None], update, slope)

@@ -136,8 +136,8 @@ class State(NamedTuple):
     s: Float[Any, "items rank"]
     v: Float[Any, "features rank"]
     h: Float[Any, "rank rank"]
-    m: Float[Any, "*rows rank"] | None
-    r: Float[Any, "relations rank"] | None
+    m: Float[Any, "*rows rank"]
+    r: Float[Any, "relations rank"]
     noise: Float[Any, " features"]
     sums: Sums
     momentum: Float[Any, ""]

@@ -146,19 +146,14 @@ def checked_config(given: ConfigDict) -> ConfigDict:
     from quatkg.completion.scoring import PRECISIONS
     from quatkg.data.facts.timeline import DATE_UNITS, is_unit
 
-    values, defaults, name = (
-        with_model_fields(given).to_dict(),
-        default_config().to_dict(),
-        given.model.get("name"),
-    )
-    own, shared = fields(name) if isinstance(name, str) and name in MODELS else {}, fields("tquate")
-    for field in _model_fields().keys() - shared.keys():
+    values, defaults = with_model_fields(given).to_dict(), default_config().to_dict()
+    name = values["model"].get("name")
+    own = fields(name) if isinstance(name, str) and name in MODELS else {}
+    for field in _model_fields().keys() - fields("tquate").keys():
         value, default = values["model"].pop(field), defaults["model"].pop(field)
         if field in own:
-            values["model"][field], defaults["model"][field] = (
-                own[field] if value is None else value,
-                own[field],
-            )
+            defaults["model"][field] = own[field]
+            values["model"][field] = own[field] if value is None else value
         elif value not in (None, default):
             raise QuatkgError(f"model.{field} must be left as it is: {name} has no such field.")
     config = ConfigDict(values)

@@ -20,6 +20,8 @@ _ADDED: dict[tuple[int, str], dict[str, dict[str, Any]]] = {
     (4, "completion"): {"data": _DIALECT},
     (4, "factorization"): {"data": _DIALECT | {"decimal": ""}},
 }
+_GROUPS = {"params": "state.params.", "best": "best.", "average": "average."}
+_GROUPS["adagrad"] = "state.opt_state.0.sum_of_squares."
 _PARTS = {
     "factors": "u q s v h m r noise momentum sweeps loss converged",
     "factors.sums": "uu xu squares observed qu norms",
@@ -50,20 +52,17 @@ def fit_state(arrays: dict[str, Any]) -> dict[str, Any]:
     return {paths.get(name, name): array for name, array in (arrays | unread).items()}
 
 
-def orbax_checkpoint(path: pathlib.Path, group: str) -> tuple[dict[str, Any], Any]:
-    """One group of a completion run's arrays, and its progress, as saved before format 4."""
+def orbax_checkpoint(path: pathlib.Path, prefix: str) -> tuple[dict[str, Any], Any]:
+    """A completion run's arrays under a prefix, and its progress, as saved before format 4."""
     import orbax.checkpoint as ocp
 
-    name, prefix = ("adagrad", "0.sum_of_squares.") if group == "optimizer" else (group, "")
+    arrays = {} if prefix else {"state.key": np.zeros(2, np.uint32)}  # No key was drawn from.
     try:
         # The handlers are called directly, since a Checkpointer would wait for other hosts.
-        progress = ocp.JsonCheckpointHandler().restore(path.resolve() / "progress")
-        if group == "random":  # Nothing was drawn from a key.
-            return {"key": np.zeros(2, np.uint32)}, progress
-        tables = ocp.PyTreeCheckpointHandler().restore(path.resolve() / name)
+        for group, name in _GROUPS.items():
+            if name.startswith(prefix) and (group != "average" or (path / group).exists()):
+                tables = ocp.PyTreeCheckpointHandler().restore(path.resolve() / group)
+                arrays |= {(name + key).removeprefix(prefix): a for key, a in tables.items()}
+        return arrays, ocp.JsonCheckpointHandler().restore(path.resolve() / "progress")
     except Exception as error:  # Orbax wraps a damaged file's error in a plain Exception.
-        raise QuatkgError(
-            f"Could not read the checkpoint {path}: {str(error)[:120]}\n"
-            "Restore it from a copy, or train in a new workdir."
-        ) from error
-    return {prefix + table: array for table, array in tables.items()}, progress
+        raise QuatkgError(f"Could not read {path}: {str(error)[:120]}. Restore it.") from error

@@ -32,8 +32,7 @@ def sweep(
     Args:
         config: What the grid leaves as it is.
         grid: Lists of values by dotted field name, or text such as `model.dim=200,400 seed=0,1`.
-        data: As for `train`.
-        graph: As for `train`.
+        data: As for `train`, as is `graph`.
         workdir: Gets a folder for each run, from which a repeated sweep resumes, and the results.
         options: For `train`: `optimizer`, `objective` and `tensorboard`.
 
@@ -109,6 +108,5 @@ def _summary(
         table[f"{part}_mean"] = groups[part].mean().where(whole)
         table[f"{part}_std"] = groups[part].std().where(whole)
     table = table.join(groups[["steps", "seconds"]].mean()).reset_index(drop=not fields)
-    return table.assign(
-        best=table["valid_mean"].rank(method="first", ascending=not higher_is_better) == 1
-    )
+    place = table["valid_mean"].rank(method="first", ascending=not higher_is_better)
+    return table.assign(best=place == 1)

@@ -5,7 +5,7 @@ import json
 import os
 import pathlib
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import filelock
@@ -22,28 +22,39 @@ from quatkg.system import files, hosts
 
 _T = TypeVar("_T")
 
-_OWN = (
-    "run.json",
-    "labels.json",
-    "facts.npz",
-    "reranker.npz",
-    "metrics.json",
-    "history.jsonl",
-    "sources.json",
-)
-_OWN_FOLDERS = ("checkpoints", "updates")
+_OWN = ["run.json", "labels.json", "facts.npz", "reranker.npz", "metrics.json", "history.jsonl"]
+_OWN += ["sources.json", "checkpoints", "updates"]
 # These do not change what is trained. The data is compared by its content, wherever it lies.
 _MAY_CHANGE = ("train.checkpoint_seconds", "data.path", "data.graph")
 _MAY_GROW = ("train.epochs", "train.iterations")
 
 
-def require_one_run(config: ConfigDict, fingerprint: Callable[[], str]) -> None:
-    """Raises `QuatkgError` unless all hosts were given the same config and the same data."""
+@contextlib.contextmanager
+def running(
+    folder: "Workdir | None",
+    config: ConfigDict,
+    fingerprint: Callable[[], str],
+    sources: Iterable[pathlib.Path],
+    defaults: Mapping[str, Any] | None = None,
+    **more: Any,
+) -> Iterator[dict[str, Any]]:
+    """Holds a workdir, if any, for a run that all hosts agree on. Gives the run's own `more`.
+
+    `defaults` stand in for config fields that a model has gained since its run began.
+    """
     if hosts.several():
         fields = {name: value for name, value in flatten(config).items() if name not in _MAY_CHANGE}
         hosts.require_same(fields, "have different configs. Give each the same flags.")
         hosts.require_same(fingerprint(), "read different data. Give each the same files.")
         hosts.require_same(jax.local_device_count(), "need the same number of devices.")
+    with folder.locked() if folder else contextlib.nullcontext():
+        if folder:
+            record = {"format": FORMAT, "task": config.task, "config": config.to_dict()}
+            more = folder.claim(record | more | {"fingerprint": fingerprint()}, defaults or {})
+            problem = f"see different checkpoints in {folder.path}. To resume, they must share it."
+            hosts.require_same(folder.latest_step(), problem)
+            folder.add_sources(sources)
+        yield more
 
 
 class Workdir:
@@ -59,10 +70,7 @@ class Workdir:
     def output(self, name: str | os.PathLike[str], *inputs: object) -> pathlib.Path:
         """The path of an output, unless it is one of the run's files or sources, or of `inputs`."""
         path = pathlib.Path(name).expanduser()
-        if any(
-            path.resolve().is_relative_to((self.path / own).resolve())
-            for own in _OWN + _OWN_FOLDERS
-        ):
+        if any(path.resolve().is_relative_to((self.path / own).resolve()) for own in _OWN):
             raise QuatkgError(f"The output {name} would overwrite the run. Choose another.")
         local.require_other(path, [*self.sources(), *local.files_of(*inputs)])
         return path
@@ -97,16 +105,9 @@ class Workdir:
         finally:
             lock.release()
 
-    def require_shared(self) -> None:
-        """Raises `QuatkgError` unless all hosts would resume from the same checkpoint."""
-        problem = (
-            f"see different checkpoints in {self.path}. To resume, they must share that folder."
-        )
-        hosts.require_same(self.latest_step(), problem)
-
     @hosts.once
     def _acquire(self, lock: filelock.BaseFileLock) -> None:
-        clashes = [name for name in _OWN + _OWN_FOLDERS if (self.path / name).exists()]
+        clashes = [name for name in _OWN if (self.path / name).exists()]
         if clashes and "run.json" not in clashes:
             raise QuatkgError(
                 f"{self.path} is not a quatkg run, and a run would overwrite its {clashes[0]}."
@@ -119,14 +120,9 @@ class Workdir:
             raise QuatkgError(
                 f"Another process is writing to {self.path}. Wait, or choose another workdir."
             ) from None
-        except NotImplementedError:
-            raise QuatkgError(
-                f"The file system of {self.path} has no locks. Choose a workdir on a local disk."
-            ) from None
-        except OSError as error:
-            raise QuatkgError(
-                f"Cannot use {self.path} as a workdir: {error.strerror}. Choose another."
-            ) from error
+        except (OSError, NotImplementedError) as error:
+            why = getattr(error, "strerror", "its file system has no locks")
+            raise QuatkgError(f"Cannot use {self.path} as a workdir: {why}.") from error
 
     def latest_step(self) -> int | None:
         """The newest finished checkpoint. One gets a number for a name only when it is whole."""
@@ -156,22 +152,19 @@ class Workdir:
                 if seen == (self.latest_step(), self.updates()):
                     raise
 
-    def claim(self, defaults: dict[str, Any], **record: Any) -> dict[str, Any] | None:
-        """Starts a run here, or checks that the one here is this one and returns its record.
+    @hosts.once
+    def claim(self, new: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """Starts a run here, or checks that the one here is this one. Returns its record.
 
         A run that never reached a checkpoint has nothing to lose, and is replaced.
-
-        Args:
-            defaults: By dotted name, for fields that a model has gained since its run began.
-            record: For run.json: the `task`, the `config`, the data's `fingerprint`, and any more.
         """
         old = self.record() if (self.path / "run.json").exists() else None
-        begun = self.latest_step() is not None or (self.path / "history.jsonl").exists()
-        if old is not None and begun:
-            self._require_same(old, record, defaults)
-            return old
-        self.write_json("run.json", {"format": FORMAT, **record})
-        return None
+        if old and (self.latest_step() is not None or (self.path / "history.jsonl").exists()):
+            self._require_same(old, new, {**defaults, **flatten(old["config"])})
+            new = old | {"config": new["config"]}
+        if new != old:
+            self.write_json("run.json", new)
+        return new
 
     def record(self) -> dict[str, Any]:
         """The contents of run.json, if this release can read the run."""
@@ -216,10 +209,8 @@ class Workdir:
         if self._tensorboard:
             board.write(self.path / "tensorboard", history)
 
-    def _require_same(
-        self, old: dict[str, Any], new: dict[str, Any], defaults: dict[str, Any]
-    ) -> None:
-        was, now = defaults | flatten(old["config"]), flatten(new["config"])
+    def _require_same(self, old: dict[str, Any], new: dict[str, Any], was: dict[str, Any]) -> None:
+        now = flatten(new["config"])
         if old["task"] != new["task"]:
             raise QuatkgError(f"{self.path} holds a {old['task']} run. Choose another workdir.")
         changes = [
@@ -229,6 +220,8 @@ class Workdir:
         ]
         shrunk = [field for field in _MAY_GROW if field in now and now[field] < was[field]]
         changes += [f"{field}={was[field]}, which may only grow" for field in shrunk]
+        if self.updates() and now["train.iterations"] > was["train.iterations"]:
+            changes.append("fixed train.iterations, since it has been updated. Use refit")
         if not changes and old["fingerprint"] != new["fingerprint"]:
             sources = " or ".join(field for field in ("data.path", "data.graph") if field in now)
             changes.append(f"other data than is now given ({sources})")
@@ -240,5 +233,3 @@ class Workdir:
                 f"{self.path} holds a run with {'; '.join(changes)}.\n"
                 "Choose another workdir for a new run."
             )
-        if now != was:
-            self.write_json("run.json", {**old, "config": new["config"]})

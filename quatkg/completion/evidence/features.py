@@ -113,7 +113,7 @@ def _end_sums(rules: Rules, ends: Window, role: Array, other: Array) -> Array:
     return jnp.where(shared, jax.lax.stop_gradient(sums), sums)
 
 
-def _decay(scales: Array, window: Window) -> Float[Array, "scales+1 slots *groups rows"]:
+def _decay(scales: Array, window: Window) -> Float[Array, "rates slots *groups rows"]:
     """Each fact's weight in the same time step, and then fading with its lag at each scale."""
     rates = jnp.concatenate([np.full(1, 1e30, np.float32), 1 / scales]).reshape(
         -1, *[1] * window.lag.ndim

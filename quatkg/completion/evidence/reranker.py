@@ -78,11 +78,8 @@ def _rows(index: nearby.Index, lists: Shortlists) -> tuple[np.ndarray, ...]:
     place = np.log1p(np.arange(count, dtype=np.float32))
     figures = np.broadcast_arrays(scores, log_p, np.exp(log_p), log_p[:, :1], place)
     each = (np.repeat(part, count) for part in (before == after, lists.queries.horizon, when))
-    return (
-        lists.queries.with_answers(lists.ids),
-        *each,
-        np.stack(figures, axis=2).reshape(scores.size, -1),
-    )
+    stacked = np.stack(figures, axis=2).reshape(scores.size, -1)
+    return lists.queries.with_answers(lists.ids), *each, stacked
 
 
 def _by_candidate(function: Callable[..., Any], index: nearby.Index, rows: Any) -> Any:

@@ -6,7 +6,7 @@ They tell which of the entities that h has never met lie close to it.
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Real
 
 _MOST_SLOTS = 128
 _MOST_CELLS = 2**20
@@ -15,8 +15,8 @@ _MOST_CELLS = 2**20
 def count_walks(
     first: Int[np.ndarray, "links"],
     second: Int[np.ndarray, "links"],
-    weight: Float[np.ndarray, "links"],
-    degree: Float[np.ndarray, "entities"],
+    weight: Real[np.ndarray, "links"],
+    degree: Real[np.ndarray, "entities"],
 ) -> tuple[Int[np.ndarray, "entities 2 slots"], Float[np.ndarray, "entities 2 slots"]]:
     """The likeliest ends of each entity's walks of one step and of two, and their chances.
 

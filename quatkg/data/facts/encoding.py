@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from quatkg.data.facts.graph import Graph
 from quatkg.data.facts.queries import NO_HORIZON, Queries
-from quatkg.data.facts.timeline import Timeline
 from quatkg.data.reading.cells import Table
 from quatkg.data.reading.dates import TimeError
-from quatkg.data.reading.labels import Vocabulary, nearest
+from quatkg.data.reading.labels import nearest
 from quatkg.errors import QuatkgError
 
 _MOST_EXPLAINED = 20
@@ -20,8 +20,8 @@ _MOST_EXPLAINED = 20
 class _Faults:
     """Gathers what is wrong with a table, so that one message can name every bad row."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, graph: Graph) -> None:
+        self._table, self._graph = table, graph
         self._found: list[tuple[np.ndarray, Callable[[], str]]] = []
 
     def add(self, rows: pd.Series, message: str) -> None:
@@ -34,7 +34,10 @@ class _Faults:
             rows[text].append(row)
         self._found += [(np.array(at), functools.partial(explain, t)) for t, at in rows.items()]
 
-    def ids(self, cells: pd.Series, labels: Vocabulary, kind: str) -> np.ndarray:
+    def ids(self, cells: pd.Series, role: object) -> np.ndarray:
+        kind = "relation" if role == "relation" else "entity"
+        labels = self._graph.relations if role == "relation" else self._graph.entities
+
         def explain(label: str) -> str:
             close = ", ".join(map(repr, nearest(label, labels)))
             return f"unknown {kind} {label!r}. The nearest are {close}."
@@ -62,30 +65,28 @@ class _Faults:
         return f", row{'s' * (len(rows) > 1)} {', '.join(spans)}"
 
 
-def encode_queries(
-    table: Table, entities: Vocabulary, relations: Vocabulary, timeline: Timeline
-) -> Queries:
+def encode_queries(table: Table, graph: Graph) -> Queries:
     """Looks up rows of head, relation, tail and time, each with the head or the tail empty."""
-    cells, faults = table.cells, _Faults(table)
+    cells, faults = table.cells, _Faults(table, graph)
     asks_head = cells["head"] == ""
     unclear = asks_head == (cells["tail"] == "")
     faults.add(unclear, "give either the head or the tail, and leave the other empty.")
     for role in ("relation", "time"):
         faults.add(cells[role] == "", f"the {role} is missing. A query needs one.")
-    entity = faults.ids(cells["head"].mask(asks_head, cells["tail"]), entities, "entity")
-    relation = faults.ids(cells["relation"], relations, "relation")
+    entity = faults.ids(cells["head"].mask(asks_head, cells["tail"]), "entity")
+    relation = faults.ids(cells["relation"], "relation")
     time_ids, texts = pd.factorize(cells["time"])
     usable = [text for text in texts if text]
     while usable:  # Times that cannot be read hide those that are out of range.
         try:
-            times, blend = timeline.locate(usable)
+            times, blend = graph.timeline.locate(usable)
             break
         except TimeError as error:
             wrong = cells["time"].isin(list(error.problems)).to_numpy()
             faults.add_each(cells["time"], wrong, error.problems.__getitem__)
             usable = [text for text in usable if text not in error.problems]
     faults.require_none()
-    reciprocal = len(relations) * asks_head.to_numpy(int)
+    reciprocal = len(graph.relations) * asks_head.to_numpy(int)
     return Queries(
         entity,
         relation + reciprocal,
@@ -95,10 +96,9 @@ def encode_queries(
     )
 
 
-def encode_triple(table: Table, entities: Vocabulary, relations: Vocabulary) -> list[int]:
+def encode_triple(table: Table, graph: Graph) -> list[int]:
     """The ids of the first row's head, relation and tail."""
-    kinds = {"head": "entity", "relation": "relation", "tail": "entity"}
-    labels, faults = {"entity": entities, "relation": relations}, _Faults(table)
-    ids = [int(faults.ids(table.cells[role], labels[k], k)[0]) for role, k in kinds.items()]
+    faults = _Faults(table, graph)
+    ids = [int(faults.ids(cells, role)[0]) for role, cells in table.cells.items()]
     faults.require_none()
     return ids

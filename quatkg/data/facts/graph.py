@@ -35,7 +35,7 @@ class Graph:
         entities: Labels by id.
         relations: Labels by id.
         timeline: The time steps.
-        splits: For `train`, `valid` and `test`, int32 rows of head, relation, tail and time step.
+        splits: For `train`, `valid` and `test`, int32 `Facts`.
         given_splits: Whether the splits are the user's own, and were not drawn.
         dialect: How the files were written, and so how queries are read.
         files: The files that it was read from.
@@ -75,9 +75,7 @@ class Graph:
     def summary(self) -> dict[str, int]:
         """Sizes, and the counts that bear on a score: overlap and entities that train lacks."""
         train, valid, test = (pd.Series(_keys(self.splits[s], self.sizes)) for s in SPLITS)
-        trained, tested = (
-            pd.unique(self.splits[s][:, [HEAD, TAIL]].ravel()) for s in ("train", "test")
-        )
+        trained, tested = (pd.unique(self.facts(s)[:, [HEAD, TAIL]].ravel()) for s in SPLITS[::2])
         return {
             **dict(zip(("entities", "relations", "times"), self.sizes, strict=True)),
             **{split: len(self.splits[split]) for split in SPLITS},

@@ -34,6 +34,11 @@ class Queries(NamedTuple):
         blend, horizon = np.zeros(len(facts)), np.full(len(facts), NO_HORIZON)
         return cls(facts[:, HEAD], facts[:, RELATION], facts[:, [TIME, TIME]], blend, horizon)
 
+    @property
+    def embedded(self) -> tuple[np.ndarray, ...]:
+        """What an embedding model reads of them."""
+        return self.entity, self.relation, self.times, self.blend
+
     def with_answers(self, answers: Int[np.ndarray, "queries answers"]) -> Facts:
         """A fact for each answer of each query. A time between two steps is given as the later."""
         parts = self.entity[:, None], self.relation[:, None], answers, self.times[:, 1:]

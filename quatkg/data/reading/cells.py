@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from quatkg.errors import QuatkgError
 
@@ -91,6 +93,11 @@ def as_text(column: pd.Series) -> pd.Series:
     # convert_dtypes turns the 7.0 of an integer column with blanks back into 7.
     floats = pd.api.types.infer_dtype(column) == "floating"
     return (column.convert_dtypes() if floats else column).astype(TEXT).fillna("")
+
+
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Whether the whole of each text fits a regular expression. A null does not."""
+    return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False), bool)
 
 
 def key_levels(frame: pd.DataFrame) -> list[int]:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from quatkg.data.reading.cells import Table, is_number
+from quatkg.data.reading.cells import Table, is_number, matches
 from quatkg.data.reading.labels import words
 from quatkg.errors import QuatkgError
 from quatkg.system.threads import thread_map
@@ -27,7 +27,7 @@ _USUAL = {",": {".": ".", ",": "."}, ";": {",": ","}}
 
 def _pattern(decimal: str, grouped: str) -> str:
     size = rf"((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?"
-    return rf"^[+-]?({size}|(?i:inf(inity)?))$"
+    return rf"[+-]?({size}|(?i:inf(inity)?))"
 
 
 # A number's pattern, by its decimal mark. Digits are grouped in threes, or as in India.
@@ -123,7 +123,7 @@ def approximate(cells: pd.Series) -> pd.Series | None:
 def decimal_points(cells: pd.Series) -> pd.Series:
     """A column of text in a table with decimal commas, with points if it holds only numbers."""
     text = pa.array(cells)
-    if not _matches(text, _PATTERNS[","]).all():
+    if not matches(text, _PATTERNS[","]).all():
         return cells
     return pd.Series(pd.array(_machine(text, ","), cells.dtype), cells.index)
 
@@ -157,9 +157,8 @@ def _are_versions(text: pd.Series) -> bool:
 def _look_grouped(cells: pd.Series) -> bool:
     """Whether 1.250 stands beside 987 and nothing like 1.25, which no format of decimals gives."""
     bare = _bare(_sample(cells[:: len(cells) // 10_000 + 1]))
-    fit, padded, whole = (
-        _matches(bare, rf"^-?\d{{1,3}}{end}$") for end in (r"([.,]\d{3})?", r"[.,]\d\d0", "")
-    )
+    ends = r"([.,]\d{3})?", r"[.,]\d\d0", ""
+    fit, padded, whole = (matches(bare, rf"-?\d{{1,3}}{end}") for end in ends)
     return bool(fit.all() and padded.any() and whole.any())
 
 
@@ -192,7 +191,7 @@ def _cast(text: pa.Array, index: pd.Index) -> pd.Series | None:
 def _bare(cells: pd.Series) -> pa.Array:
     """The cells without currency and percent signs, and with a hyphen for each kind of minus."""
     text = _unblanked(cells)
-    if not _matches(text, r"[^\d.,+-]").any():
+    if matches(text, r"[\d.,+-]*").sum() == len(text) - text.null_count:
         return text
     text = pc.replace_substring(text, "−", "-")
     text = pc.replace_substring_regex(text, rf"^([(+-]?){_CURRENCY} *([^%\p{{Sc}}]*)$", r"\1\2")
@@ -200,12 +199,8 @@ def _bare(cells: pd.Series) -> pa.Array:
     return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
 
 
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False), bool)
-
-
 def _fits(bare: pa.Array) -> dict[str, np.ndarray]:
-    return {mark: _matches(bare, pattern) for mark, pattern in _PATTERNS.items()}
+    return {mark: matches(bare, pattern) for mark, pattern in _PATTERNS.items()}
 
 
 def _unit(table: Table, column: _Column, earlier: Notation | None) -> str:
@@ -239,7 +234,7 @@ def _decimal_mark(
             if (only := fits[mark] & ~fits[other]).any():
                 shown.setdefault(mark, (p, only))
                 witnesses += only.sum()
-            if (both := fits[mark] & fits[other] & _matches(text, f"[{mark}]")).any():
+            if (both := fits[mark] & fits[other] & matches(text, f".*[{mark}].*")).any():
                 either.setdefault(mark, (p, both))
                 doubts += both.sum()
 
@@ -278,13 +273,13 @@ def _machine(bare: pa.Array, mark: str) -> pa.Array:
 
 
 def _convert(table: Table, p: int, name: str, bare: pa.Array, mark: str, unit: str) -> pd.Series:
-    wrong = ~_matches(bare, _PATTERNS[mark]) & np.asarray(bare.is_valid())
+    wrong = ~matches(bare, _PATTERNS[mark]) & np.asarray(bare.is_valid())
     if mark == "," and table.frame is not None:
         # Among text, a cell that was already a number has been written out with a point.
         given = table.frame.iloc[:, p - table.cells.shape[1]]
-        wrong |= _matches(bare, "[.]") & given.map(lambda cell: not isinstance(cell, str)).to_numpy(
-            bool
-        )
+        wrong |= matches(bare, ".*[.].*") & given.map(
+            lambda cell: not isinstance(cell, str)
+        ).to_numpy(bool)
     if wrong.any():
         raise table.error_at(
             wrong,

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quatkg.data.reading.cells import matches
 from quatkg.data.reading.dates import TimeError, read_dates
 
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -68,7 +69,7 @@ def read_times(texts: Sequence[str], form: TimeForm) -> tuple[np.ndarray, TimeFo
         values, day_first = read_dates(texts, form.date_format, form.day_first)
         return values, TimeForm(kind, day_first, form.date_format)
     pattern, name = (NUMBER, "a plain number") if kind == "numbers" else (_ELAPSED, "a duration")
-    if (wrong := ~_matches(array, pattern)).any():
+    if (wrong := ~matches(array, pattern)).any():
         why = f"is not {name}, as the data's times are. Write them alike."
         raise TimeError(dict.fromkeys(array.filter(wrong).to_pylist(), why))
     values = _numbers(array) if kind == "numbers" else _seconds(array)
@@ -99,16 +100,12 @@ def holds_dates(texts: Sequence[str]) -> bool:
     return False
 
 
-def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$"), bool)
-
-
 def _kind(texts: pa.Array, date_format: str) -> str:
     """What most of the texts are, so that a mistyped one is named and decides nothing."""
     if date_format:
         return date_format if date_format in UNDATED else "dates"
     for kind, pattern in (("dates", _DIGIT_DATES), ("numbers", NUMBER), ("elapsed", _ELAPSED)):
-        if _matches(texts, pattern).mean() > 0.5:
+        if matches(texts, pattern).mean() > 0.5:
             return kind
     return "dates"
 
@@ -128,7 +125,7 @@ def _seconds(texts: pa.Array) -> np.ndarray:
     days, hours, minutes, seconds, whole = (
         np.array(pc.utf8_lpad(part, 1, "0").cast(pa.float64())) for part in parts
     )
-    short = _matches(texts, r"\d+:\d\d")
+    short = matches(texts, r"\d+:\d\d")
     if short.any() and not short.all():
         why = "could be hours and minutes, or minutes and seconds. Write all times as 1:02:03."
         raise TimeError(dict.fromkeys(texts.filter(short).to_pylist(), why))
@@ -137,10 +134,10 @@ def _seconds(texts: pa.Array) -> np.ndarray:
 
 def _require_no_dates(texts: pa.Array, numbers: np.ndarray) -> None:
     """Raises `TimeError` if the numbers could all be dates, which have another order."""
-    if _matches(texts, rf"(19|20)\d\d{_MONTH}({_DAY}\d*)?").all():  # The year comes first.
+    if matches(texts, rf"(19|20)\d\d{_MONTH}({_DAY}\d*)?").all():  # The year comes first.
         return
     for date_format, shape in _DOUBTFUL.items():
-        if not _matches(texts, shape).all():
+        if not matches(texts, shape).all():
             continue
         try:
             dates = read_dates(texts.to_pylist(), date_format, None)[0]

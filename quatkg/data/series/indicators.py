@@ -52,27 +52,22 @@ def add_indicators(panel: Panel, names: Sequence[str] = ()) -> Panel:
     names = list(names) or [name for name, column in found.items() if not np.isnan(column).all()]
     added = pd.DataFrame({name: found.pop(name)[panel.place] for name in names}, copy=False)
     frame = pd.concat([panel.frame, added.set_axis(panel.frame.index)], axis=1)
-    schema = dataclasses.replace(
-        panel.schema,
-        columns=panel.schema.columns + names,
-        features=panel.schema.features + names,
-        indicators=len(names),
-    )
-    return dataclasses.replace(
-        panel, frame=frame, schema=schema, features=[*panel.features, *names]
-    )
+    return _with_indicators(panel, frame, names)
 
 
 def without_indicators(panel: Panel) -> Panel:
     """The panel that `add_indicators` was given."""
-    kept = len(panel.features) - panel.schema.indicators
-    added, schema = panel.schema.features[kept:], panel.schema
-    columns = [name for name in schema.columns if name not in added]
-    schema = dataclasses.replace(
-        schema, columns=columns, features=schema.features[:kept], indicators=0
-    )
-    frame = panel.frame.drop(columns=added)
-    return dataclasses.replace(panel, frame=frame, schema=schema, features=panel.features[:kept])
+    added = panel.features[len(panel.features) - panel.schema.indicators :]
+    return _with_indicators(panel, panel.frame.drop(columns=added), [])
+
+
+def _with_indicators(panel: Panel, frame: pd.DataFrame, names: list[str]) -> Panel:
+    schema, own = panel.schema, len(panel.features) - panel.schema.indicators
+    columns = [name for name in schema.columns if name not in schema.features[own:]] + names
+    features = schema.features[:own] + names
+    schema = dataclasses.replace(schema, columns=columns, features=features, indicators=len(names))
+    labels = [*panel.features[:own], *names]
+    return dataclasses.replace(panel, frame=frame, schema=schema, features=labels)
 
 
 def require_prices(panel: Panel) -> dict[str, int]:

@@ -26,7 +26,6 @@ _log = logging.getLogger(__name__)
 
 def load_panel(
     source: PanelSource,
-    *,
     item_column: str = "",
     time_column: str = "",
     features: Sequence[str] = (),
@@ -38,7 +37,6 @@ def load_panel(
     Args:
         source: A long table, or for each item an array of rows by features, with NaN for blanks.
         item_column: Needed only where the header leaves it unclear, as is `time_column`.
-        time_column: See `item_column`.
         features: The columns to model. By default, the numeric ones.
         dialect: How the file, its numbers and its dates are written, where they leave it unclear.
         like: An earlier table, whose choices this one follows. A feature may be empty.
@@ -72,9 +70,8 @@ def load_panel(
     ids, items = np.zeros(len(frame), int), [""]
     if item is not None:
         ids, items = _ids(table, table.cells[item], "item")
-    form = TimeForm(
-        *((like.time_kind, like.day_first) if like else ("", None)), dialect.date_format
-    )
+    kind, day_first = (like.time_kind, like.day_first) if like else ("", None)
+    form = TimeForm(kind, day_first, dialect.date_format)
     times, form = _times(table, time, ids, form, notation.decimal)
     order, place = _sort(table, ids, times, numbers, ignored=(item, time))
     schema = Schema(

@@ -18,12 +18,9 @@ def stack_panels(panels: Sequence[Panel], items: Vocabulary) -> tuple[Panel, np.
     names = {str(name).strip().lower(): name for name in first}
     frames = [first]
     for frame in later:
-        frame = frame.drop(
-            columns=[name for name in ROW_NUMBERS if name in frame and name not in first]
-        )
-        frames.append(
-            frame.rename(columns=lambda name: names.setdefault(name.strip().lower(), name))
-        )
+        spare = [name for name in ROW_NUMBERS if name in frame and name not in first]
+        frame = frame.drop(columns=spare)
+        frames.append(frame.rename(columns=lambda n: names.setdefault(n.strip().lower(), n)))
     for name in names.values():
         having = [frame for frame in frames if name in frame]
         kinds = {frame[name].dtype for frame in having}

@@ -28,10 +28,7 @@ def synthetic_stocks(
         A table of `ticker`, `date` and signals, and a graph of `head`, `relation` and `tail`.
     """
     rng = np.random.default_rng(seed)
-    sector, region = (
-        rng.integers(len(_SECTORS), size=items),
-        rng.integers(len(_REGIONS), size=items),
-    )
+    sector, region = (rng.integers(len(names), size=items) for names in (_SECTORS, _REGIONS))
     s = rng.uniform(0.2, 1.5, (len(_SECTORS), _RANK))[sector] * rng.normal(1, 0.05, (items, _RANK))
     u = rng.normal(size=(days, items, _RANK))
     for t in range(1, days):

@@ -1,10 +1,11 @@
 """Runs an epoch as a few compiled scans, and times it."""
 
+import dataclasses
 import functools
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -14,36 +15,39 @@ from quatkg.completion import examples, shards, training
 from quatkg.completion.model import Model
 from quatkg.devices import across
 from quatkg.errors import Diverged
+from quatkg.weights import trace_weights
 
 # A scan should last a few seconds: long enough to reuse its buffers, short enough to show progress.
 _FLOPS_PER_SCAN = {"cpu": 3e12, "accelerator": 3e14}
 
 
-class Recipe(NamedTuple):
-    """What a step is compiled for. An optimiser or an objective is the user's own."""
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How a step is taken: with Adagrad on the model's loss, or as the user has given."""
 
     precision: str
+    learning_rate: float
     optimizer: optax.GradientTransformation | None = None
     objective: training.Objective | None = None
 
-    def trainer(self, model: Model, learning_rate: float) -> training.Trainer:
-        """By default, Adagrad on the model's loss. The rate may be traced."""
-        optimizer = self.optimizer or training.adagrad(learning_rate)
+    traced: ClassVar[tuple[str, ...]] = ("learning_rate",)
+
+    def trainer(self, model: Model) -> training.Trainer:
+        """The `init` and the `step`."""
+        optimizer = self.optimizer or training.adagrad(self.learning_rate)
         return training.trainer(model, optimizer, self.precision, objective=self.objective)
 
 
-class EpochRunner:
-    """Compiles the scans for one state, and for examples whose shapes are the same in every epoch.
+trace_weights(Recipe)
 
-    Attributes:
-        steps: The number of steps in an epoch.
-    """
+
+class EpochRunner:
+    """Compiles an epoch's `steps`, for one state and for examples whose shapes never change."""
 
     def __init__(
         self,
         model: Model,
         recipe: Recipe,
-        learning_rate: float,
         state: training.TrainState,
         examples_of: Callable[[int], examples.Batch],
         batch_size: int,
@@ -55,12 +59,11 @@ class EpochRunner:
         self.steps = math.ceil(len(data.head) / batch_size)
         # The arithmetic on a batch's rows costs about as much as 1,500 more entities.
         flops = 6 * batch_size * model.dim * (model.held + 1500)
-        budget = _FLOPS_PER_SCAN[
-            "cpu" if model.devices.local()[0].platform == "cpu" else "accelerator"
-        ]
+        on_cpu = model.devices.local()[0].platform == "cpu"
+        budget = _FLOPS_PER_SCAN["cpu" if on_cpu else "accelerator"]
         self._length = math.ceil(self.steps / math.ceil(self.steps * flops / budget))
 
-        scan, fixed = _scan(model.devices), (model, recipe, learning_rate)
+        scan, fixed = _scan(model.devices), (model, recipe)
         self._scan, placed = functools.partial(scan, *fixed), model.devices.put(lambda _: data)
         for length in {self._length, self.steps % self._length} - {0}:
             scan.lower(*fixed, state, placed, np.zeros((length, batch_size), np.int32)).compile()
@@ -87,17 +90,9 @@ class EpochRunner:
         return state, total / self.steps, time.perf_counter() - start
 
 
-@across(split="state data", static="recipe", donate="state")
-def _scan(
-    model: Model,
-    recipe: Recipe,
-    learning_rate: float,
-    state: training.TrainState,
-    data: examples.Batch,
-    order: jax.Array,
-) -> tuple[training.TrainState, jax.Array]:
-    state, losses = training.scan_steps(recipe.trainer(model, learning_rate), state, data, order)
+@across(split="state data", donate="state")
+def _scan(model: Model, recipe: Recipe, state: Any, data: examples.Batch, order: jax.Array) -> Any:
+    state, losses = training.scan_steps(recipe.trainer(model), state, data, order)
     # The last step's update shows in no loss, so a parameter that is not finite spoils them.
-    return shards.agreed(model, state), model.devices.sum(
-        losses / model.devices.count + 0 * optax.tree.sum(state.params)
-    )
+    losses = losses / model.devices.count + 0 * optax.tree.sum(state.params)
+    return shards.agreed(model, state), model.devices.sum(losses)

@@ -26,6 +26,8 @@ from quatkg.runs.workdir import Workdir
 from quatkg.system import hosts, store
 
 _log = logging.getLogger(__name__)
+_averaged = jax.jit(training.averaged)
+_copy = jax.jit(functools.partial(jax.tree.map, jnp.copy))
 
 
 @dataclasses.dataclass
@@ -65,9 +67,7 @@ def fit(
 
     index = known.index_facts(graph.facts("train", "valid"), model.sizes)
     examples_of = _examples_by_epoch(config, graph.splits["train"], model.sizes)
-    run_epoch = EpochRunner(
-        model, recipe, settings.learning_rate, state, examples_of, settings.batch_size, config.seed
-    )
+    run_epoch = EpochRunner(model, recipe, state, examples_of, settings.batch_size, config.seed)
     saved = time.monotonic()
     with tqdm.tqdm(
         initial=len(progress.history) * run_epoch.steps,
@@ -96,8 +96,7 @@ def fit(
 
             due = hosts.broadcast(time.monotonic() - saved >= settings.checkpoint_seconds)
             if workdir and (due or progress.complete(settings)):
-                groups = {"params": state.params, "optimizer": state.opt_state, **kept}
-                groups = shards.joined(model, groups | {"random": {"key": state.key}})
+                groups = shards.joined(model, {"state": state, **kept})
                 storage.save_checkpoint(workdir, epoch, groups, vars(progress))
                 workdir.write_history(progress.history)
                 saved = time.monotonic()
@@ -116,70 +115,39 @@ def _examples_by_epoch(
     return functools.partial(augmentation.moved, data, moves, config.train.augment, config.seed)
 
 
-_averaged = jax.jit(training.averaged)
-
-
-@jax.jit
-def _copy(params: Params) -> Params:
-    return jax.tree.map(jnp.copy, params)
-
-
 def _start(
     model: Model, recipe: Recipe, config: ConfigDict, workdir: Workdir | None
 ) -> tuple[training.TrainState, dict[str, Params], Progress]:
     """The state, the `best` and `average` parameters that are kept beside it, and the progress."""
-    key, given = jax.random.key(config.seed), (model.clone(devices=ONE), config.train.learning_rate)
+    key, whole = jax.random.key(config.seed), model.clone(devices=ONE)
     if workdir is None or (step := workdir.latest_step()) is None:
         if model.devices.count > 1:  # The whole table may not fit on one accelerator.
             with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave out the CPU.
                 key = jax.device_put(key, jax.local_devices(backend="cpu")[0])
-        return shards.split(model, _init(recipe, *given, key)), {}, Progress()
-
-    def restored(group: str, template: Any) -> Any:
-        arrays = storage.load_checkpoint(workdir, step, group)[0]
-        return shards.split(model, store.like(template, arrays))
-
-    like, (random, progress) = (
-        _init.eval_shape(recipe, *given, key),
-        storage.load_checkpoint(workdir, step, "random"),
-    )
+        return shards.split(model, _init(recipe, whole, key)), {}, Progress()
+    like = _init.eval_shape(recipe, whole, key)
+    template = {"state": like, "best": like.params}
+    template |= {"average": like.params} if config.train.average else {}
+    kept, progress = storage.load_checkpoint(workdir, step)
+    kept = shards.split(model, store.like(template, kept))
     workdir.write_history(progress["history"])
-    state = training.TrainState(
-        restored("params", like.params),
-        restored("optimizer", like.opt_state),
-        shards.split(model, random["key"]),
-    )
-    kept = {
-        name: restored(name, like.params)
-        for name in ["best", "average"][: 1 + config.train.average]
-    }
-    return state, kept, Progress(**progress)
+    return kept.pop("state"), kept, Progress(**progress)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _init(
-    recipe: Recipe, model: Model, learning_rate: float, key: jax.Array
-) -> training.TrainState:
-    return recipe.trainer(model, learning_rate).init(key)
+@jax.jit
+def _init(recipe: Recipe, model: Model, key: jax.Array) -> training.TrainState:
+    return recipe.trainer(model).init(key)
 
 
-def signature(config: ConfigDict, graph: Graph, model: Model, recipe: Recipe) -> list[float]:
-    """Tells the user's optimisers and objectives apart, by what two small steps do."""
+def signature(graph: Graph, model: Model, recipe: Recipe) -> list[float]:
+    """Tells the user's optimisers and objectives apart, by what two steps on one fact do."""
     if not (recipe.optimizer or recipe.objective):
         return [0, 0]
-    trainer = recipe._replace(precision="float32").trainer(
-        model.clone(devices=ONE), config.train.learning_rate
-    )
+    trainer = dataclasses.replace(recipe, precision="float32").trainer(model.clone(devices=ONE))
+    data = examples.training_examples(np.unique(graph.splits["train"], axis=0)[:1], model.sizes)
 
-    @jax.jit
-    def probe(data: examples.Batch) -> list[jax.Array]:
-        start = trainer.init(jax.random.key(0))
-        end, losses = training.scan_steps(
-            trainer, start, data, jnp.zeros((2, 1), int) + jnp.arange(2)[None]
-        )
+    def probe(start: training.TrainState) -> list[jax.Array]:
+        end, losses = training.scan_steps(trainer, start, data, jnp.array([[0, 1], [0, 1]]))
         return [losses[0], optax.tree.norm(optax.tree.sub(end.params, start.params))]
 
-    fact = np.unique(graph.splits["train"], axis=0)[:1]
-    return np.nan_to_num(
-        jax.device_get(probe(examples.training_examples(fact, model.sizes)))
-    ).tolist()
+    return np.nan_to_num(jax.jit(lambda: probe(trainer.init(jax.random.key(0))))()).tolist()

@@ -54,13 +54,10 @@ def _scores(page: Page, run: Completer) -> None:
 def _learning(page: Page, run: Completer) -> None:
     page.section("Learning", f"The parameters kept are those of epoch {run.best_epoch}.")
     history = pd.DataFrame(run.history).set_index("step").reindex(columns=["loss", "valid_mrr"])
-    figure, both = figures.panels(1, 2)
-    titles = "Training loss", "Validation MRR of the embedding"
-    for axes, title, (_, curve) in zip(both, titles, history.items(), strict=True):
-        axes.plot(curve.dropna(), ".-", color=OURS)
+    history.columns = pd.Index(["Training loss", "Validation MRR of the embedding"])
+    figure, both = figures.curves(history, "epoch")
+    for axes in both:
         axes.axvline(run.best_epoch, color=PLAIN, linestyle=":")
-        axes.set(title=title, xlabel="epoch")
-        figures.whole_ticks(axes)
     page.figure(figure, "The loss and the validation MRR by epoch")
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quatkg.completion import known, pipeline, ranking
-from quatkg.completion.evidence import nearby
+from quatkg.completion import calibration, known, pipeline, ranking, shortlists
+from quatkg.completion.evidence import nearby, reranker
 from quatkg.completion.model import Sizes
 from quatkg.completion.pipeline import Pipeline
-from quatkg.completion.shortlists import Embedding
+from quatkg.completion.ranking import Embedding
 from quatkg.data.facts.graph import Graph
 from quatkg.data.facts.queries import Facts
 from quatkg.system import hosts
@@ -44,26 +44,26 @@ def fit(graph: Graph, embedding: Embedding, rerank: bool, candidates: int, seed:
 
     The test facts are not read. Nor are validation facts that the embedding was trained on.
     """
-    sizes, result = embedding.model.sizes, plain(graph, candidates)
-    facts = _unseen(graph, seed)
+    alone, facts = plain(graph, candidates).pipeline, _unseen(graph, seed)
     if not len(facts):
         _log.info("Every validation fact is also in train, so nothing is calibrated or re-ranked.")
-        return result
-    index = known.index_facts(graph.facts("train", "valid"), sizes)
-    if not rerank or len(facts) < FEWEST_FACTS:
-        if rerank:
-            _log.info("No re-ranker: it needs %d validation facts or more.", FEWEST_FACTS)
-        return Reranking(result.pipeline.calibrated(embedding, facts, index))
-
-    most = result.pipeline.most_queries // 2
-    count = min(len(facts) - _reserved_count(facts), most)
+        return Reranking(alone)
+    if rerank and len(facts) < FEWEST_FACTS:
+        _log.info("No re-ranker: it needs %d validation facts or more.", FEWEST_FACTS)
+        rerank = False
+    most, size = alone.most_queries // 2, alone.candidates
+    count = min(len(facts) - _reserved_count(facts), most) if rerank else len(facts)
     fitted, held_back = facts[:count], facts[count : count + most // 2]
+    index = known.index_facts(graph.facts("train", "valid"), embedding.model.sizes)
+    both = pipeline.both_ways(fitted, embedding)
+    alone = Pipeline(size, calibration.fit_scale(embedding, both, index, size))
+    if not rerank:
+        return Reranking(alone)
+
     _log.info("Fitting the re-ranker on %s validation facts.", f"{count:,}")
-    alone, evidence = (
-        result.pipeline.calibrated(embedding, fitted, index),
-        index_evidence(graph, "train"),
-    )
-    trial = alone.with_reranker(embedding, fitted, index, evidence, seed)
+    evidence = index_evidence(graph, "train")
+    examples = shortlists.for_facts(embedding, both, index, size, alone.scale)
+    trial = Pipeline(size, alone.scale, reranker.fit(evidence, *examples, seed))
     outcomes = trial.evaluate(embedding, held_back, index, evidence)
     helps = hosts.broadcast(pipeline.helps(*outcomes))
     _log.info(

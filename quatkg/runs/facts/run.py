@@ -11,7 +11,7 @@ from quatkg.completion import calibration, known, ranking, shards
 from quatkg.completion.evidence import nearby
 from quatkg.completion.model import Model, Params, row_kinds, scores_in_time
 from quatkg.completion.pipeline import Outcomes
-from quatkg.completion.shortlists import Embedding
+from quatkg.completion.ranking import Embedding
 from quatkg.data.facts.columns import ROLES, read_quadruples, read_triples
 from quatkg.data.facts.encoding import encode_queries, encode_triple
 from quatkg.data.facts.graph import Graph
@@ -27,7 +27,7 @@ _ANSWER_BYTES = 300
 _EVIDENCE = {"all": (), "train": ("train",)}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Completer:
     """What `quatkg.train` and `quatkg.load` return.
 
@@ -39,12 +39,13 @@ class Completer:
         best_epoch: The epoch that `params` come from.
     """
 
-    graph: Graph = dataclasses.field(repr=False)
-    embedding: Embedding = dataclasses.field(repr=False)
-    stages: reranking.Reranking = dataclasses.field(repr=False)
-    history: list[dict[str, Any]] = dataclasses.field(repr=False)
+    graph: Graph
+    embedding: Embedding
+    stages: reranking.Reranking
+    history: list[dict[str, Any]]
     best_epoch: int
-    _indexes: dict[str, nearby.Index] = dataclasses.field(default_factory=dict, repr=False)
+    _indexes: dict[str, nearby.Index] = dataclasses.field(default_factory=dict)
+    _outcomes: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
 
     task: ClassVar[Literal["completion"]] = "completion"
 
@@ -61,11 +62,8 @@ class Completer:
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
         """What metrics.json holds: the scores on valid and test, and counts of the data."""
-        found: dict[str, Any] = {}
-        for split in ("valid", "test"):
-            final, alone = self._evaluate(split)
-            found[split] = ranking.metrics(final.rank)
-            found[f"{split}_embedding"] = ranking.metrics(alone.rank)
+        found = _scores("valid", self._evaluate("valid")) | _scores("test", self._evaluate("test"))
+        final = self._evaluate("test")[0]
         error = calibration.calibration_error(final.first_probability, final.first_is_right)
         return found | {
             "test_calibration": {"log_loss": float(final.log_loss.mean()), "error": error},
@@ -103,10 +101,7 @@ class Completer:
 
     def validate(self, facts: np.ndarray) -> dict[str, dict[str, float]]:
         """`valid` and `valid_embedding`, as in `metrics`, on these of the validation facts."""
-        final, alone = (
-            ranking.metrics(outcome.rank) for outcome in self._outcomes_on(facts, "valid")
-        )
-        return {"valid": final, "valid_embedding": alone}
+        return _scores("valid", self._outcomes_on(facts, "valid"))
 
     def ranks(self, split: str = "test") -> pd.DataFrame:
         """The ranks behind `evaluate`: two rows for each fact, its tail's and then its head's.
@@ -125,13 +120,9 @@ class Completer:
     def embeddings(self) -> dict[str, pd.DataFrame]:
         """Each of the model's tables, with labelled rows and a column for each real number."""
         both_ways: Any = [[False, True], self.graph.relations]
-        indexes = {
-            "entity": pd.Index(self.graph.entities, name="entity"),
-            "relation": pd.MultiIndex.from_product(
-                both_ways, names=["reciprocal", "relation"]
-            ).swaplevel(),
-            "time": self._times,
-        }
+        relations = pd.MultiIndex.from_product(both_ways, names=["reciprocal", "relation"])
+        entities = pd.Index(self.graph.entities, name="entity")
+        indexes = {"entity": entities, "relation": relations.swaplevel(), "time": self._times}
         tables = {}
         for name, kind in row_kinds(self.model).items():
             rows = np.atleast_1d(self.params[name])
@@ -143,11 +134,7 @@ class Completer:
         """The embedding model's score for one fact at every time step."""
         table = read_triples(pd.DataFrame({"head": [head], "relation": [relation], "tail": [tail]}))
         table = dataclasses.replace(table, name="The fact", numbered=False)
-        scores = scores_in_time(
-            self.model,
-            self.params,
-            *encode_triple(table, self.graph.entities, self.graph.relations),
-        )
+        scores = scores_in_time(self.model, self.params, *encode_triple(table, self.graph))
         return pd.Series(np.asarray(scores), self._times, name="score")
 
     def reranked(self, candidates: int = 64, seed: int = 0) -> "Completer":
@@ -173,10 +160,7 @@ class Completer:
         Args:
             queries: A DataFrame or file with the columns head, relation, tail and time, and with
                 the head or the tail empty in each row.
-            head: For one query, the label of the head. Leave it out to ask for the head.
-            relation: Its relation.
-            tail: Its tail. Leave it out to ask for the tail.
-            time: Its time, within the data's range.
+            head: With `relation` and `time`, one query. Give `tail` instead to ask for the head.
             top: How many answers to give for each query.
             evidence: The facts that the re-ranker reads: `all`, or `train` as in the metrics.
 
@@ -198,40 +182,30 @@ class Completer:
             table = dataclasses.replace(table, name="The query", numbered=False)
         else:
             table = read_quadruples(queries, dialect=self.graph.dialect)
-        asked = encode_queries(
-            table, self.graph.entities, self.graph.relations, self.graph.timeline
-        )
-        top = min(top, len(self.graph.entities))
+        asked, top = encode_queries(table, self.graph), min(top, len(self.graph.entities))
         count = top * len(asked.entity)
         memory.require(_ANSWER_BYTES * count, f"Listing {count:,} answers", "Lower top")
-        answers = self.answer(asked, top, evidence)
-        row, rank = np.divmod(np.arange(len(answers)), top)
-        answers.insert(
-            0, "query", table.cells.index[row] if isinstance(queries, pd.DataFrame) else row
+        row, rank = np.divmod(np.arange(count), top)
+        row = table.cells.index.to_numpy()[row] if isinstance(queries, pd.DataFrame) else row
+        return pd.DataFrame({"query": row, "rank": rank + 1}).join(
+            self.answer(asked, top, evidence)
         )
-        answers.insert(1, "rank", rank + 1)
-        return answers
 
     def answer(self, asked: Queries, top: int, evidence: str) -> pd.DataFrame:
         """`predict` for queries that are already ids: `top` rows for each, in order."""
         found = self.stages.pipeline.answer(self.embedding, asked, top, self._index(evidence))
         on_step = np.repeat(asked.times[:, 0] == asked.times[:, 1], top)
-        return pd.DataFrame(
-            {
-                "entity": self.graph.entities.lookup[found.ids.ravel()],
-                "probability": found.probabilities.ravel(),
-                "known": known.contains(self._known, asked.with_answers(found.ids)) & on_step,
-                "evidence": self._in_words(found.evidence.reshape(found.ids.size, -1, 4)),
-            }
+        entity = self.graph.entities.lookup[found.ids.ravel()]
+        return pd.DataFrame({"entity": entity, "probability": found.probabilities.ravel()}).assign(
+            known=known.contains(self._known, asked.with_answers(found.ids)) & on_step,
+            evidence=self._in_words(found.evidence.reshape(found.ids.size, -1, 4)),
         )
 
     def _in_words(self, evidence: np.ndarray) -> list[str]:
         entities, relations = self.graph.entities, self.graph.relations
         date, shown = functools.cache(self.graph.timeline.label), evidence[..., HEAD] >= 0
         cells: list[list[str]] = [[] for _ in evidence]
-        for row, (h, r, t, time) in zip(
-            shown.nonzero()[0].tolist(), evidence[shown].tolist(), strict=True
-        ):
+        for row, h, r, t, time in np.c_[shown.nonzero()[0], evidence[shown]].tolist():
             cells[row].append(f"[{entities[h]} | {relations[r]} | {entities[t]} | {date(time)}]")
         return ["; ".join(cell) for cell in cells]
 
@@ -260,13 +234,14 @@ class Completer:
         return self._indexes.get(evidence)
 
     @functools.cached_property
-    def _outcomes(self) -> dict[str, tuple[Outcomes, Outcomes]]:
-        return {}  # Not a field, since `reranked` must not pass it on.
-
-    @functools.cached_property
     def _times(self) -> pd.Index:
         return self.graph.timeline.index()
 
     @functools.cached_property
     def _known(self) -> known.Known:
         return known.index_facts(self.graph.facts(), self.model.sizes)
+
+
+def _scores(split: str, outcomes: tuple[Outcomes, Outcomes]) -> dict[str, Any]:
+    final, alone = (ranking.metrics(outcome.rank) for outcome in outcomes)
+    return {split: final, f"{split}_embedding": alone}

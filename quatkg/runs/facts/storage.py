@@ -19,13 +19,13 @@ from quatkg.runs.workdir import Workdir
 from quatkg.system import files, hosts, store
 
 
+@hosts.once
 def save_graph(folder: Workdir, graph: Graph) -> None:
     """Starts a run's files. Another run's re-ranker goes, since it is known only by its epoch."""
     (folder.path / "reranker.npz").unlink(missing_ok=True)
     labels = {"entities": graph.entities, "relations": graph.relations}
-    folder.write_json(
-        "labels.json", labels | {"timeline": vars(graph.timeline), "dialect": vars(graph.dialect)}
-    )
+    forms = {"timeline": vars(graph.timeline), "dialect": vars(graph.dialect)}
+    folder.write_json("labels.json", labels | forms)
     store.save(folder.path / "facts.npz", graph.splits)
 
 
@@ -34,7 +34,6 @@ def load_graph(folder: Workdir) -> Graph:
     labels, splits = folder.read_json("labels.json"), store.load(folder.path / "facts.npz")
     entities, relations = Vocabulary(labels["entities"]), Vocabulary(labels["relations"])
     dialect = Dialect(**labels.get("dialect", {}))
-    splits = {split: splits[split] for split in ("train", "valid", "test")}
     return Graph(entities, relations, Timeline(**labels["timeline"]), splits, dialect=dialect)
 
 
@@ -55,12 +54,12 @@ def save_checkpoint(folder: Workdir, step: int, groups: dict[str, Any], progress
         ) from error
 
 
-def load_checkpoint(folder: Workdir, step: int, group: str) -> tuple[dict[str, Any], Any]:
-    """One group's arrays by their paths, and the record of progress."""
+def load_checkpoint(folder: Workdir, step: int, prefix: str = "") -> tuple[dict[str, Any], Any]:
+    """The arrays under a prefix, by the rest of their paths, and the record of progress."""
     path = folder.checkpoints / str(step)
     if (path / "progress").is_dir():
-        return migrations.orbax_checkpoint(path, group)
-    return store.load(path / "state.npz", f"{group}."), files.read_json(path / "progress.json")
+        return migrations.orbax_checkpoint(path, prefix)
+    return store.load(path / "state.npz", prefix), files.read_json(path / "progress.json")
 
 
 @hosts.once
@@ -68,9 +67,8 @@ def save_reranking(folder: Workdir, reranking: Reranking, epoch: int) -> None:
     """Stores what was fitted to the parameters of `epoch`."""
     stages, tree = reranking.pipeline, reranking._asdict() | {"pipeline": None, "epoch": epoch}
     tree |= {"candidates": stages.candidates, "scale": stages.scale}
-    store.save(
-        folder.path / "reranker.npz", tree | (stages.reranker._asdict() if stages.reranker else {})
-    )
+    tree |= stages.reranker._asdict() if stages.reranker else {}
+    store.save(folder.path / "reranker.npz", tree)
 
 
 def load_reranking(folder: Workdir, epoch: int) -> Reranking | None:

@@ -1,6 +1,6 @@
 """Trains a completion run from a config, or opens a saved one."""
 
-import contextlib
+import dataclasses
 import logging
 from typing import Any
 
@@ -9,23 +9,22 @@ from ml_collections import ConfigDict
 
 from quatkg.completion import catalog, shards
 from quatkg.completion.model import Model, Sizes
-from quatkg.completion.shortlists import Embedding
+from quatkg.completion.ranking import Embedding
 from quatkg.completion.training import Objective
 from quatkg.data.facts.graph import FactSource, Graph, load_facts
 from quatkg.data.sources import downloads
 from quatkg.data.sources.synthetic import synthetic_facts
 from quatkg.devices import Devices
 from quatkg.errors import QuatkgError
-from quatkg.runs.checks import undefined
-from quatkg.runs.config import checked_config
+from quatkg.runs.checks import flatten, undefined
+from quatkg.runs.config import checked_config as check
 from quatkg.runs.facts import hardware, reranking, storage
 from quatkg.runs.facts.epochs import Recipe
 from quatkg.runs.facts.fitting import fit, signature
 from quatkg.runs.facts.run import Completer
-from quatkg.runs.workdir import Workdir, require_one_run
+from quatkg.runs.workdir import Workdir, running
 from quatkg.system import hosts, store
 
-check = checked_config
 _log = logging.getLogger(__name__)
 
 
@@ -38,7 +37,7 @@ def train(
 ) -> Completer:
     """Trains a model and keeps the parameters with the best validation MRR, then the re-ranker."""
     with hosts.together():
-        config = checked_config(config)
+        config = check(config)
         graph = data if isinstance(data, Graph) else _load_graph(config, data)
         _log_data(graph)
         if graph.is_split_by_time():
@@ -49,16 +48,16 @@ def train(
             )
         model = _model(config.model.to_dict(), graph)
         hardware.require_room(model, min(config.train.batch_size, 2 * len(graph.splits["train"])))
-    require_one_run(config, graph.fingerprint)
     precision = config.train.precision
     precision = hosts.broadcast(hardware.fastest_precision()) if precision == "auto" else precision
-    recipe = Recipe(precision, optimizer, objective)
+    recipe = Recipe(precision, config.train.learning_rate, optimizer, objective)
+    more: Any = {"precision": precision, "recipe": folder and signature(graph, model, recipe)}
+    defaults = flatten({"model": catalog.fields(config.model.name)})
 
-    with folder.locked() if folder else contextlib.nullcontext():
-        if folder:
-            recipe = recipe._replace(precision=_claim(folder, config, graph, model, recipe))
-            folder.require_shared()
-            folder.add_sources(graph.files)
+    with running(folder, config, graph.fingerprint, graph.files, defaults, **more) as record:
+        recipe = dataclasses.replace(recipe, precision=record["precision"])  # As the run began.
+        if folder and folder.latest_step() is None:
+            storage.save_graph(folder, graph)
         best, progress = fit(config, graph, model, recipe, folder)
         embedding = Embedding.of(model, best, recipe.precision)
         stages = storage.load_reranking(folder, progress.best_epoch) if folder else None
@@ -76,7 +75,7 @@ def train(
 def load(folder: Workdir) -> Completer:
     """Opens the best parameters that a run has saved so far."""
     record = folder.record()
-    best, progress = storage.load_checkpoint(folder, folder.saved_step(), "best")
+    best, progress = storage.load_checkpoint(folder, folder.saved_step(), "best.")
     graph = storage.load_graph(folder)
     model = _model(record["config"]["model"], graph)
     if (stages := storage.load_reranking(folder, progress["best_epoch"])) is None:
@@ -92,21 +91,6 @@ def _model(settings: dict[str, Any], graph: Graph) -> Model:
     return catalog.make_model(settings, Sizes(*graph.sizes)).clone(devices=Devices.visible())
 
 
-@hosts.once
-def _claim(folder: Workdir, config: ConfigDict, graph: Graph, model: Model, recipe: Recipe) -> str:
-    """Takes the workdir for this run. Returns the precision in which the run began."""
-    record = {
-        "config": config.to_dict(),
-        "fingerprint": graph.fingerprint(),
-        "recipe": signature(config, graph, model, recipe),
-    }
-    defaults = {f"model.{name}": value for name, value in catalog.fields(config.model.name).items()}
-    if old := folder.claim(defaults, task="completion", precision=recipe.precision, **record):
-        return old["precision"]
-    storage.save_graph(folder, graph)
-    return recipe.precision
-
-
 def _load_graph(config: ConfigDict, source: FactSource | None) -> Graph:
     data = config.data
     if source is None and data.path:
@@ -115,24 +99,13 @@ def _load_graph(config: ConfigDict, source: FactSource | None) -> Graph:
         if not data.name:
             raise QuatkgError("Set data.path to your facts, as in --config.data.path=events.csv.")
         source = synthetic_facts() if data.name == "synthetic" else downloads.fetch(data.name)
-    return load_facts(
-        source,
-        seed=config.seed,
-        columns=data.columns.split(",") if data.columns else (),
-        time_unit=data.time_unit,
-        date_format=data.date_format,
-        encoding=data.encoding,
-        delimiter=data.delimiter,
-    )
+    columns = data.columns.split(",") if data.columns else ()
+    written = {name: data[name] for name in ("time_unit", "date_format", "encoding", "delimiter")}
+    return load_facts(source, seed=config.seed, columns=columns, **written)
 
 
 def _log_data(graph: Graph) -> None:
-    timeline = graph.timeline
     counts = (f"{name.replace('_', ' ')} {n:,}" for name, n in graph.summary().items() if n)
     _log.info("Data: %s.", ", ".join(counts))
-    _log.info(
-        "Time: %s to %s, with data.time_unit=%s.",
-        timeline.label(0),
-        timeline.label(-1),
-        timeline.unit,
-    )
+    first, last = map(graph.timeline.label, (0, -1))
+    _log.info("Time: %s to %s, with data.time_unit=%s.", first, last, graph.timeline.unit)

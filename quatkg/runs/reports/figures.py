@@ -63,6 +63,16 @@ def dot_rows(
     return figure, axes
 
 
+def curves(lines: pd.DataFrame, across: str) -> tuple[Figure, list[Axes]]:
+    """A titled panel for each column, side by side, against whole numbers."""
+    figure, each = panels(1, lines.shape[1])
+    for axes, (title, line) in zip(each, lines.items(), strict=True):
+        axes.plot(line.dropna(), ".-", color=OURS)
+        axes.set(title=title, xlabel=across)
+        whole_ticks(axes)
+    return figure, each
+
+
 def whole_ticks(axes: Axes) -> None:
     """Marks only whole numbers along x."""
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -1,7 +1,8 @@
 """Fits a panel as a config says: first without some hidden cells, and then with all of them."""
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 import tqdm
@@ -56,23 +57,12 @@ def fit_panel(
         settings = solver_settings(config, len(z))
         settings = dataclasses.replace(settings, frozen=bool(earlier), devices=Devices.visible())
         start = earlier.factors if earlier else fits[0].factors if fits else None
-        with tqdm.tqdm(
-            total=config.train.iterations, unit="iteration", delay=1, leave=False
-        ) as bar:
-            fit = fitting.fit(
-                z,
-                panel.lengths,
-                graph,
-                settings,
-                step=METHODS[config.model.name].step,
-                iterations=config.train.iterations,
-                seed=config.seed,
-                order=panel.draw_order,
-                start=start,
-                report=bar.update,
-            )
-        fits.append(fit)
-        return fit.factors
+        step, most = METHODS[config.model.name].step, config.train.iterations
+        with tqdm.tqdm(total=most, unit="iteration", delay=1, leave=False) as bar:
+            options: Any = dict(step=step, iterations=most, seed=config.seed, start=start)
+            options |= dict(order=panel.draw_order, report=bar.update)
+            fits.append(fitting.fit(z, panel.lengths, graph, settings, **options))
+        return fits[-1].factors
 
     method = None if config.model.name == "interpolation" else factorize
     smooth, trust, tally = bool(method and config.smoother.enabled), 1.0, None
@@ -86,7 +76,7 @@ def fit_panel(
             trust = fills.best_trust(valid.feature.astype(int), valid.row, valid.truth)
             fills = fills.trusting(trust)
         tally = scoring.Tally(panel, hidden, config.seed)
-        tally.score(hidden, scoring.lookups(fills))
+        tally.score(hidden, {kind: functools.partial(fills.at, kind=kind) for kind in fills.z})
         del hidden, fills
     final = filling.fill(scoring.visible(panel), method, smooth, trust, earlier)
     return Outcome(*final, fits[0] if fits else None, tally)

@@ -9,6 +9,7 @@ import pandas as pd
 import tqdm
 from ml_collections import ConfigDict
 
+from quatkg.data.reading.labels import Vocabulary
 from quatkg.data.series import links as graphs
 from quatkg.data.series.panels import Panel
 from quatkg.data.series.stacking import select_rows
@@ -16,7 +17,8 @@ from quatkg.errors import QuatkgError
 from quatkg.factorization import scaling
 from quatkg.factorization.baselines import METHODS
 from quatkg.factorization.interpolation import interpolate
-from quatkg.runs.series.fitting import Outcome, fit_panel
+from quatkg.factorization.packing import series_counts
+from quatkg.runs.series.fitting import fit_panel
 from quatkg.runs.series.scoring import Lookup, Tally, hide
 from quatkg.runs.series.stream import Stream
 from quatkg.runs.table_config import as_published
@@ -35,22 +37,17 @@ def replay(
     seen = panel.emptied(lambda j: np.isin(np.arange(len(block)), hidden.rows(j)))
     line, arrival = _interpolated(seen, block), block[hidden.row]
     history = select_rows(seen, np.flatnonzero(block == 0))
-    streams = {"": _stream(config, history, triples)}
-    streams["_dash"] = _stream(_baseline(config, "dash"), history, None)
-    refits = {"_refit": config} | {
-        f"_refit_{name.replace('-', '_')}": _baseline(config, name)
-        for name in ("ctf-als", "parafac2-als")
-    }
+    streams = {"": _fit(config, history, triples)[1]}
+    streams["_dash"] = _fit(_baseline(config, "dash"), history, None)[1]
+    refits = {"_refit": config, "_refit_ctf_als": _baseline(config, "ctf-als")}
+    refits["_refit_parafac2_als"] = _baseline(config, "parafac2-als")
     refit_at = np.linspace(0, block.max(), config.replay.refits + 1)[1:].round()
 
     tally, lines = Tally(panel, hidden.some(arrival > 0), config.seed), []
     scale = visible = scaling.Scale(*np.zeros((4, len(panel.features), len(panel.items))))
     for step in tqdm.trange(block.max() + 1, unit="update", delay=1):
         rows = np.flatnonzero(block == step)
-        arrived, lengths = (
-            select_rows(seen, rows),
-            np.bincount(panel.item_of(rows), None, len(panel.items)),
-        )
+        arrived, lengths = select_rows(seen, rows), series_counts(rows, panel.lengths)
         scale = scaling.merge(scale, scaling.measure(select_rows(panel, rows).values(), lengths))
         visible = scaling.merge(visible, scaling.measure(arrived.values(), lengths))
         if not step:
@@ -66,12 +63,10 @@ def replay(
         for name, settings in refits.items() if step in refit_at else ():
             so_far = np.flatnonzero(block <= step)
             table, began = select_rows(seen, so_far), time.perf_counter()
-            fills[name] = _within(so_far, _fit(settings, table, triples)[0].fills.at)
+            fills[name] = _within(so_far, _fit(settings, table, triples)[0])
             fills["_at_refits"], record[f"seconds{name}"] = fills[""], time.perf_counter() - began
-        cells, unit = (
-            hidden.some(np.flatnonzero(arrival == step)),
-            np.where(visible.seen > 1, scale.unit, np.nan),
-        )
+        cells = hidden.some(np.flatnonzero(arrival == step))
+        unit = np.where(visible.seen > 1, scale.unit, np.nan)
         cells = cells._replace(unit=unit[cells.feature, panel.item_of(cells.row)])
         lines.append(record | tally.score(cells, fills))
     return tally, lines
@@ -96,8 +91,7 @@ def _blocks(config: ConfigDict, panel: Panel) -> np.ndarray:
 
 def _interpolated(panel: Panel, block: np.ndarray) -> np.ndarray:
     """The values, with each blank interpolated from the rows up to the end of its block."""
-    item = np.repeat(np.arange(len(panel.items)), panel.lengths)
-    keys = item * (block.max() + 1) + block
+    keys = panel.item_of(np.arange(len(block))) * (block.max() + 1) + block
     horizon, values = keys.searchsorted(keys, "right"), panel.values()
     for column in values:
         column[np.isnan(column)] = interpolate(column, panel.lengths, horizon)[0]
@@ -112,15 +106,11 @@ def _baseline(config: ConfigDict, name: str) -> ConfigDict:
     return baseline
 
 
-def _fit(
-    config: ConfigDict, panel: Panel, triples: pd.DataFrame | None
-) -> tuple[Outcome, graphs.ItemLinks | None]:
+def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> tuple[Any, Stream]:
+    """Its `Fills.at`, and the stream that goes on from it."""
     links = None
     if triples is not None and METHODS[config.model.name].coupled:
         links = graphs.extend(triples, panel.items, config.model.rank, None)
-    return fit_panel(config, panel, links), links
-
-
-def _stream(config: ConfigDict, history: Panel, triples: pd.DataFrame | None) -> Stream:
-    fit, links = _fit(config, history, triples)
-    return Stream.after(config, history, triples, links, fit.fitted)
+    fit, items = fit_panel(config, panel, links), Vocabulary(panel.items)
+    assert fit.fitted is not None
+    return fit.fills.at, Stream(config, panel.schema, items, lambda: triples, links, fit.fitted)

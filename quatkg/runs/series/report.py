@@ -63,17 +63,11 @@ def _scores(page: Page, run: Factorization) -> None:
 
 def _convergence(page: Page, run: Factorization) -> None:
     why = "converged" if run.metrics["converged"] else "reached train.iterations unconverged"
-    page.section("Convergence", f"The fit {why} after {len(run.history)} sweeps.")
+    page.section("Convergence", f"The fit {why} after {len(run.history)} iterations.")
     loss = pd.DataFrame(run.history).set_index("step")["loss"]
-    figure, (level, change) = figures.panels(1, 2)
-    level.plot(loss, ".-", color=OURS)
-    level.set(title="Loss", xlabel="sweep")
-    relative = (loss.diff() / loss).abs()
-    change.plot(np.log10(relative[relative > 0]), ".-", color=OURS)
-    change.set(title="Its relative change, as a power of ten", xlabel="sweep")
-    for axes in (level, change):
-        figures.whole_ticks(axes)
-    page.figure(figure, "The loss by sweep")
+    change = np.log10((loss.diff() / loss).abs().replace(0, np.nan))
+    lines = pd.DataFrame({"Loss": loss, "Its relative change, as a power of ten": change})
+    page.figure(figures.curves(lines, "iteration")[0], "The loss by iteration")
 
 
 def _replay(page: Page, history: pd.DataFrame) -> None:
@@ -94,12 +88,8 @@ def _updates(page: Page, updates: pd.DataFrame) -> None:
         "Updates since the fit",
         "An update hides no cell, so it has a loss and no test error. A replay measures that.",
     )
-    figure, three = figures.panels(1, 3)
     titles = {"rows": "Rows", "loss": "Loss", "seconds": "Seconds, with any compiling"}
-    for axes, (column, title) in zip(three, titles.items(), strict=True):
-        axes.plot(updates[column], ".-", color=OURS)
-        axes.set(title=title, xlabel="update")
-        figures.whole_ticks(axes)
+    figure, _ = figures.curves(updates[list(titles)].rename(columns=titles), "update")
     page.figure(figure, "The rows, the loss and the time of each update")
 
 

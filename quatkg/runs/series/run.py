@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from quatkg.data.reading.labels import nearest
+from quatkg.data.reading.labels import Vocabulary, nearest
 from quatkg.data.reading.tables import Source
 from quatkg.data.series import links as graphs
 from quatkg.data.series.indicators import add_indicators, require_prices
@@ -21,7 +21,7 @@ from quatkg.factorization import components
 from quatkg.factorization.coupling import entity_maps
 from quatkg.factorization.filling import Fitted
 from quatkg.runs.series.fitting import filled_alone, fit_panel, packed
-from quatkg.runs.series.stream import Stream
+from quatkg.runs.series.stream import Stream, require_streaming
 from quatkg.runs.table_config import dialect
 
 
@@ -79,10 +79,7 @@ class Factorization:
         if not (sums := self.held_out.get("sums")):
             raise QuatkgError("This fit kept no test errors. Fit again with data.holdout above 0.")
         index = pd.Index(self.panel.features[: len(sums["test"][1])], name="feature")
-        table = {
-            name: (pd.Series(squares, index) / cells) ** 0.5
-            for name, (squares, cells) in sums.items()
-        }
+        table = {name: (pd.Series(total, index) / n) ** 0.5 for name, (total, n) in sums.items()}
         return pd.DataFrame({"cells": np.array(sums["test"][1], int)} | table)
 
     def factors(self) -> dict[str, pd.DataFrame]:
@@ -114,14 +111,12 @@ class Factorization:
 
     def similar(self, item: object, top: int = 10) -> pd.DataFrame:
         """The other items whose components are nearest in strength to this one's."""
-        items = self.panel.items
-        if str(item) not in items:
-            raise QuatkgError(
-                f"There is no item {item!r}. The nearest are {nearest(str(item), items)}."
-            )
+        items, own = self.panel.items, str(item)
+        if own not in items:
+            raise QuatkgError(f"There is no item {item!r}. The nearest are {nearest(own, items)}.")
         if top < 1:
             raise QuatkgError(f"top must be 1 or more, not {top}.")
-        strengths, own = self.strengths().to_numpy(), str(item)
+        strengths = self.strengths().to_numpy()
         distance = np.linalg.norm(strengths - strengths[items.index(own)], axis=1)
         table = pd.DataFrame({"item": items, "distance": distance}).drop(items.index(own))
         return table.sort_values("distance", kind="stable", ignore_index=True)[:top]
@@ -146,13 +141,14 @@ class Factorization:
             links = graphs.extend(triples, panel.items, rank, self.links, own, new_relations=False)
         new = fit_panel(config, panel, links, earlier=fitted)
         blank = np.concatenate([given.blank(), panel.blank()[kept:]])
-        return Factorization(
-            config, panel.filled(new.fills.at), blank, triples, links, new.fitted, {}, []
-        )
+        filled = panel.filled(new.fills.at)
+        return Factorization(config, filled, blank, triples, links, new.fitted, {}, [])
 
     def stream(self) -> Stream:
         """A stream that goes on from this fit. Updating it leaves the fit as it is."""
-        return Stream.after(self.config, self.panel, self.triples, self.links, self.fitted)
+        require_streaming(self.config)
+        table = self.panel.schema, Vocabulary(self.panel.items)
+        return Stream(self.config, *table, lambda: self.triples, self.links, self._fitted())
 
     def _fitted(self) -> Fitted:
         if self.fitted is None:
@@ -167,23 +163,15 @@ class Factorization:
         maps = entity_maps(rows, m[: len(rows.g), : rows.g.shape[1]])
         entity, relation, item = links.triples.T
         sums = pd.DataFrame(maps[item, relation]).groupby([item, entity]).sum()
-        index = pd.MultiIndex.from_tuples(
-            [(self.panel.items[k], links.entities[e]) for k, e in sums.index],
-            names=["item", "entity"],
-        )
-        return sums.to_numpy(m.dtype), index
+        pairs = [(self.panel.items[k], links.entities[e]) for k, e in sums.index]
+        return sums.to_numpy(m.dtype), pd.MultiIndex.from_tuples(pairs, names=["item", "entity"])
 
 
 def read_panel(config: ConfigDict, source: PanelSource) -> Panel:
     """Reads series as a config says. Indicators are added now only under the paper's protocol."""
     data = config.data
-    panel = load_panel(
-        source,
-        item_column=data.item_column,
-        time_column=data.time_column,
-        features=data.features.split(",") if data.features else (),
-        dialect=dialect(config),
-    )
+    features = data.features.split(",") if data.features else ()
+    panel = load_panel(source, data.item_column, data.time_column, features, dialect(config))
     if data.indicators:
         require_prices(panel)
     return add_indicators(panel) if data.indicators and data.holdout_indicators else panel

@@ -1,7 +1,6 @@
 """Hides cells, and keeps the errors of their fills with a few fills to look at."""
 
 import collections
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from ml_collections import ConfigDict
 
 from quatkg.data.series.panels import Panel
 from quatkg.factorization import scaling
-from quatkg.factorization.filling import Fills, Series
+from quatkg.factorization.filling import Series
 from quatkg.factorization.holdout import Holdout
 from quatkg.system.threads import thread_map
 
@@ -43,9 +42,8 @@ class Hidden(NamedTuple):
 
     def rows(self, feature: int) -> np.ndarray:
         """The hidden rows of one feature."""
-        return self.row[
-            slice(*self.feature.searchsorted(np.array([feature, feature + 1], np.int16)))
-        ]
+        start, stop = self.feature.searchsorted(np.array([feature, feature + 1], np.int16))
+        return self.row[start:stop]
 
 
 def hide(config: ConfigDict, panel: Panel, share: float) -> Hidden:
@@ -54,16 +52,12 @@ def hide(config: ConfigDict, panel: Panel, share: float) -> Hidden:
 
     def draw(j: int) -> Hidden:
         column, features = panel.column(j), len(panel.features)
-        drawn = holdout.draw(panel.draw_order[j], features, ~np.isnan(column), panel.lengths)
-        rows = np.concatenate([drawn["test"], drawn["valid"]])
-        order = np.argsort(rows, kind="stable")
-        unit = scaling.measure(column[None], panel.lengths).unit[0, panel.item_of(rows[order])]
-        feature, test = np.full(len(rows), j, np.int16), order < len(drawn["test"])
-        return Hidden(feature, rows[order], column[rows[order]], unit, test)
+        rows, test = holdout.draw(panel.draw_order[j], features, ~np.isnan(column), panel.lengths)
+        unit = scaling.measure(column[None], panel.lengths).unit[0, panel.item_of(rows)]
+        return Hidden(np.full(len(rows), j, np.int16), rows, column[rows], unit, test)
 
-    return Hidden(
-        *map(np.concatenate, zip(*thread_map(draw, range(len(panel.features))), strict=True))
-    )
+    parts = thread_map(draw, range(len(panel.features)))
+    return Hidden(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def visible(panel: Panel, hidden: Hidden | None = None) -> Series:
@@ -76,11 +70,6 @@ def visible(panel: Panel, hidden: Hidden | None = None) -> Series:
         return found
 
     return Series(values, len(panel.features), panel.lengths, panel.times)
-
-
-def lookups(fills: Fills) -> dict[str, Lookup]:
-    """Each kind of fill, by what it adds to the name of a metric."""
-    return {kind: functools.partial(fills.at, kind=kind) for kind in fills.z}
 
 
 class Tally:
@@ -109,15 +98,12 @@ class Tally:
             feature, row, truth, unit, test = cells.some(~np.isnan(cells.unit))
             feature = feature.astype(int)
             errors = [((fill(feature, row) - truth) / unit) ** 2 for fill in fills.values()]
-            return np.array(
-                [np.bincount(feature + features * test, e, 2 * features) for e in (None, *errors)]
-            )
+            bins = feature + features * test
+            return np.array([np.bincount(bins, error, 2 * features) for error in (None, *errors)])
 
-        found = {}
-        parts = thread_map(squares, range(0, len(hidden.row) + 1, _CELLS_AT_ONCE))
-        for split, (cells, *sums) in zip(
-            ("valid", "test"), np.split(sum(parts), 2, axis=1), strict=True
-        ):
+        found, starts = {}, range(0, len(hidden.row) + 1, _CELLS_AT_ONCE)
+        valid, test = np.split(sum(thread_map(squares, starts)), 2, axis=1)
+        for split, (cells, *sums) in {"valid": valid, "test": test}.items():
             for kind, total in zip(fills, sums, strict=True) if cells.any() else ():
                 self._sums[split + kind] += total, cells
                 found[split + kind] = float(np.sqrt(total.sum() / cells.sum()))
@@ -128,10 +114,7 @@ class Tally:
     def metrics(self) -> dict[str, dict[str, float]]:
         """The errors over all features, as metrics.json holds them."""
         totals = {name: sums.sum(axis=1) for name, sums in sorted(self._sums.items())}
-        return {
-            name: {"rmse": float(np.sqrt(s / n)), "cells": int(n)}
-            for name, (s, n) in totals.items()
-        }
+        return {k: {"rmse": float(s / n) ** 0.5, "cells": int(n)} for k, (s, n) in totals.items()}
 
     def record(self) -> dict[str, Any]:
         """The test cells' sums and the kept fills, as JSON values."""
@@ -139,10 +122,8 @@ class Tally:
         return {"sums": sums, "samples": self._samples if sums else []}
 
     def _keep(self, j: int, rows: np.ndarray, fills: Mapping[str, Lookup]) -> None:
-        panel = self._panel
-        values = (
-            fills[kind](np.full(len(rows), j), rows).tolist() for kind in ("", "_interpolation")
-        )
+        panel, kinds = self._panel, ("", "_interpolation")
+        values = (fills[kind](np.full(len(rows), j), rows).tolist() for kind in kinds)
         for row, k, ours, plain in zip(rows, panel.item_of(rows), *values, strict=True):
             place = {"item": panel.items[k], "feature": j, "row": int(row - panel.bounds[k])}
             self._samples.append(place | {"filled": ours, "interpolation": plain})

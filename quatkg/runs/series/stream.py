@@ -51,14 +51,6 @@ class Stream:
     fitted: Fitted
     _packed: coupling.Links | None = None
 
-    @classmethod
-    def after(
-        cls, config: ConfigDict, panel: Panel, triples: Any, links: ItemLinks | None, fitted: Any
-    ) -> "Stream":
-        """The stream that goes on from a fit of `panel`."""
-        require_streaming(config)
-        return cls(config, panel.schema, Vocabulary(panel.items), lambda: triples, links, fitted)
-
     def update(self, rows: PanelSource, graph: Source | None = None) -> Any:
         """Adds rows, and any new links, and returns the rows filled. An error changes nothing."""
         panel = self.read(rows)
@@ -111,25 +103,19 @@ class Stream:
             new._relink(more, settings)
         new._packed = new._packed or packed(config, new.links, len(items), bucketed=True)
 
-        lengths, schedule = (
-            np.bincount(ids, panel.lengths, len(items)).astype(int),
-            online.Schedule(**config.stream),
-        )
+        lengths = np.bincount(ids, panel.lengths, len(items)).astype(int)
         by_id = np.argsort(np.repeat(ids, panel.lengths), kind="stable")
-        back, before = np.argsort(by_id), new.fitted
+        back, before, schedule = np.argsort(by_id), new.fitted, online.Schedule(**config.stream)
 
         def factorize(z: np.ndarray) -> State:
             return online.add_rows(settings, schedule, before.factors, z, lengths, new._packed)
 
-        series = filling.Series(
-            lambda part: panel.values(part).take(by_id, 1),
-            len(panel.features),
-            lengths,
-            panel.times[by_id],
-        )
-        fills, after = filling.fill(
-            series, factorize, config.smoother.enabled, before.trust, before, schedule.decay
-        )
+        def values(features: slice) -> np.ndarray:
+            return panel.values(features).take(by_id, 1)
+
+        series = filling.Series(values, len(panel.features), lengths, panel.times[by_id])
+        smooth, decay = config.smoother.enabled, schedule.decay
+        fills, after = filling.fill(series, factorize, smooth, before.trust, before, decay)
         assert after is not None
         new.fitted = after._replace(factors=after.factors._replace(u=after.factors.u.take(back, 1)))
         vars(self).update(vars(new))

@@ -1,11 +1,10 @@
 """Fits a factorization from a config."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import logging
-import pathlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,31 +28,26 @@ from quatkg.runs.series.fitting import filled_alone, fit_panel
 from quatkg.runs.series.replay import replay
 from quatkg.runs.series.run import Factorization, read_panel
 from quatkg.runs.series.storage import load
-from quatkg.runs.table_config import check_table_config, dialect
-from quatkg.runs.workdir import Workdir, require_one_run
+from quatkg.runs.table_config import check_table_config as check
+from quatkg.runs.table_config import dialect
+from quatkg.runs.workdir import Workdir, running
 from quatkg.system import hosts, memory
 
-check = check_table_config
 _log = logging.getLogger(__name__)
 
 
-def train(
-    config: ConfigDict,
-    data: PanelSource | None,
-    folder: Workdir | None,
-    graph: Source | None = None,
-) -> Factorization:
+def train(config: ConfigDict, data: Any, folder: Workdir | None, graph: Any) -> Factorization:
     """Scores the method on a hold-out, and then continues the fit on every observed cell."""
     with hosts.together():
-        check_table_config(config)
+        check(config)
         panel, triples, files = _load(config, data, graph)
     pyarrow.default_memory_pool().release_unused()  # It would keep what the files' text took.
     return _run(config, panel, triples, files, folder)
 
 
-def refit(run: Factorization, files: list[pathlib.Path], folder: Workdir | None) -> Factorization:
+def refit(run: Factorization, files: list[Path], folder: Workdir | None) -> Factorization:
     """Fits every row of a run afresh, those of its updates too, from their observed cells."""
-    check_table_config(run.config)
+    check(run.config)
     config, schema = ConfigDict(run.config.to_dict()), run.panel.schema
     config.data.update(name="", path="", graph="", indicators=schema.indicators > 0)
     config.data.update(item_column=schema.item_column, time_column=schema.time_column)
@@ -66,20 +60,14 @@ def refit(run: Factorization, files: list[pathlib.Path], folder: Workdir | None)
 
 
 def _run(
-    config: ConfigDict,
-    panel: Panel,
-    triples: pd.DataFrame | None,
-    files: list[pathlib.Path],
-    folder: Workdir | None,
+    config: ConfigDict, panel: Panel, triples: Any, files: list[Path], folder: Workdir | None
 ) -> Factorization:
+    def fingerprint() -> str:
+        graph = "" if triples is None else triples.to_csv(index=False)
+        return hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()
+
     _require_room(config, panel)
-    fingerprint = functools.cache(functools.partial(_fingerprint, panel, triples))
-    require_one_run(config, fingerprint)
-    with folder.locked() if folder else contextlib.nullcontext():
-        if folder:
-            _claim(folder, config, fingerprint())
-            folder.require_shared()
-            folder.add_sources(files)
+    with running(folder, config, functools.cache(fingerprint), files):
         if folder and folder.latest_step() == config.train.iterations:
             _log.info("The run is complete.")
             run = load(folder)
@@ -104,21 +92,6 @@ def _require_room(config: ConfigDict, panel: Panel) -> None:
         f"Fitting {items:,} items, {rows:,} rows and {features:,} features at rank {rank}",
         "Lower model.rank, or list fewer columns in data.features",
     )
-
-
-def _fingerprint(panel: Panel, triples: pd.DataFrame | None) -> str:
-    graph = "" if triples is None else triples.to_csv(index=False)
-    return hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()
-
-
-@hosts.once
-def _claim(folder: Workdir, config: ConfigDict, fingerprint: str) -> None:
-    if folder.updates() and config.train.iterations > folder.saved_step():
-        raise QuatkgError(
-            f"{folder.path} has been updated, so train.iterations is fixed. Use refit, or choose"
-            " another workdir."
-        )
-    folder.claim({}, task="factorization", config=config.to_dict(), fingerprint=fingerprint)
 
 
 def _fit_with_indicators(
@@ -180,11 +153,9 @@ def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Fact
     else:
         lines = enumerate(zip(fit.losses, fit.seconds, strict=True) if fit else (), 1)
         history = [{"step": i, "loss": loss, "seconds": seconds} for i, (loss, seconds) in lines]
-        metrics = (
-            {"rank": rank, "sweeps": len(history), "converged": bool(fit.factors.converged)}
-            if fit
-            else {}
-        )
+        metrics = {}
+        if fit:
+            metrics = dict(rank=rank, sweeps=len(history), converged=bool(fit.factors.converged))
         if final.fitted and config.smoother.enabled:
             metrics["smoother_trust"] = final.fitted.trust
     scores, held_out = (tally.metrics(), tally.record()) if tally else ({}, {})
@@ -197,12 +168,10 @@ def _fit(config: ConfigDict, panel: Panel, triples: pd.DataFrame | None) -> Fact
 
 def _load(
     config: ConfigDict, source: PanelSource | None, graph: Source | None
-) -> tuple[Panel, pd.DataFrame | None, list[pathlib.Path]]:
+) -> tuple[Panel, pd.DataFrame | None, list[Path]]:
     data = config.data
-    if graph is None and data.graph:
-        graph = data.graph
-    if source is None and data.path:
-        source = data.path
+    graph = (data.graph or None) if graph is None else graph
+    source = (data.path or None) if source is None else source
     if source is None and data.name == "synthetic":
         source, planted = synthetic_stocks()
         graph = planted if graph is None else graph
