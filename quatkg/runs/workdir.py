@@ -51,7 +51,7 @@ def running(
         if folder:
             record = {"format": FORMAT, "task": config.task, "config": config.to_dict()}
             more = folder.claim(record | more | {"fingerprint": fingerprint()}, defaults or {})
-            problem = f"see different checkpoints in {folder.path}. To resume, they must share it."
+            problem = f"see different checkpoints in {folder.path}. To resume, share that folder."
             hosts.require_same(folder.latest_step(), problem)
             folder.add_sources(sources)
         yield more
