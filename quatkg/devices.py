@@ -143,9 +143,10 @@ class Devices:
         local = np.asarray(split)
         if jax.process_count() > 1:
             # In pieces, so that no device has to hold the whole.
-            pieces = np.array_split(local, min(self.count, local.shape[1]), axis=1)
+            flat = local.reshape(len(local), -1)
+            pieces = np.array_split(flat, min(self.count, flat.shape[1]), axis=1)
             gathered = [multihost_utils.process_allgather(piece, tiled=True) for piece in pieces]
-            local = np.concatenate(gathered, axis=1)
+            local = np.concatenate(gathered, axis=1).reshape(self.count, *local.shape[1:])
         return list(local)
 
 

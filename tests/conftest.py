@@ -16,6 +16,7 @@ jaxtyping.install_import_hook(
 import quatkg  # noqa: E402
 from quatkg import cli  # noqa: E402
 from quatkg.completion import catalog  # noqa: E402
+from quatkg.factorization import baselines  # noqa: E402
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Compiled code is shared between tests and the commands they start, and not kept afterwards.
@@ -39,7 +40,10 @@ hypothesis.settings.load_profile("seeded")
 def pytest_configure(config):
     # Most tests are tiny, and spend their time in the compiler. The slow stage optimises fully.
     if config.option.markexpr == "not slow":
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+        flags = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+        if jax.__version_info__ < (0, 11):
+            flags += " --xla_cpu_use_fusion_emitters=false"
+        os.environ.setdefault("XLA_FLAGS", flags)
     # Runs take one device, unless a test asks for more.
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_default_device", jax.devices()[0])
@@ -93,7 +97,7 @@ def saved_run(tiny_config, tmp_path_factory):
 @pytest.fixture
 def own_models():
     """Forgets the models that a test registers."""
-    with mock.patch.dict(catalog.MODELS):
+    with mock.patch.dict(catalog.MODELS), mock.patch.dict(baselines.METHODS):
         yield
 
 

@@ -14,6 +14,7 @@ from quatkg.system import hosts
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
+PAGES.append(DOCS.parent / "benchmarks" / "README.md")
 
 
 def blocks(page, language):
@@ -27,18 +28,36 @@ def examples(page):
     return names
 
 
-def test_the_python_examples_run(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = examples(DOCS / "python.md")
-    assert len(names["answers"]) == 20
-    assert names["scores"]["mrr"] > 0.5
-    assert names["today"].notna().all(axis=None) and names["state"].sweeps > 0
+
+
+@pytest.mark.slow
+def test_the_tutorial_on_facts_runs():
+    assert len(examples(DOCS / "facts.md")["answers"]) == 20
+
+
+@pytest.mark.slow
+def test_the_tutorial_on_series_runs(tmp_path):
+    names = examples(DOCS / "series.md")
+    assert names["today"].notna().all(axis=None)
     assert names["scored"]["best"].sum() == 1 and (tmp_path / "report.html").exists()
 
 
-def test_the_example_model_learns_and_exports(own_models):
-    run = examples(DOCS / "models.md")["own"]
+@pytest.mark.slow
+def test_the_pure_functions_compose_as_shown():
+    names = examples(DOCS / "python.md")
+    assert names["scores"]["mrr"] > 0.5 and names["state"].sweeps > 0
+
+
+@pytest.mark.slow
+def test_the_example_extensions_learn_and_export(own_models):
+    names = examples(DOCS / "models.md")
+    run = names["own"]
     assert run.metrics["test"]["mrr"] > 0.8 and run.embeddings()["time"].shape == (56, 128)
+    assert names["tuned"].metrics["test"]["mrr"] > 0.8
+    assert names["positive"].impute().notna().all(axis=None)
 
 
 class Accepted(Exception):

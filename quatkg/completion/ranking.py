@@ -24,6 +24,7 @@ from quatkg.errors import Diverged
 _BLOCKS = (8, 128, 1024)
 _CHUNK_SCORES = 2**26
 _FILTER_BLOCK = 32
+_rounded = across(split="rows", static="precision")(as_matrix)
 
 
 class Embedding(NamedTuple):
@@ -36,7 +37,7 @@ class Embedding(NamedTuple):
     @classmethod
     def of(cls, model: Model, params: Params, precision: str) -> "Embedding":
         """Rounds the entity table once, for all later calls."""
-        return cls(model, params, _rounded(model.devices)(precision, params["entity"]))
+        return cls(model, params, _rounded(model.devices)(params["entity"], precision))
 
     def map(self, function: Any, rows: tuple, *more: Any, sizes: Sequence[int] = _BLOCKS) -> Any:
         """`function(*self, *rows, *more)`, which is `across` devices, a block at a time."""
@@ -103,11 +104,6 @@ def rank_facts(
 @across(split="params entities known")
 def _ranks(model: Model, params: Params, entities: Array, rows: Any, known: Array) -> Array:
     return logits_and_ranks(model, params, entities, rows, known)[1]
-
-
-@across(split="table", static="precision")
-def _rounded(precision: str, table: Array) -> Array:
-    return as_matrix(table, precision)
 
 
 def metrics(ranks: Float[np.ndarray, "ranks"]) -> dict[str, float]:

@@ -138,7 +138,8 @@ def fill(
     model, moments = _from_factors(z, spans, u, factors), earlier and earlier.moments
     fills.z[""] = fills.z["_factors"] = np.concatenate(model)
     if smooth:
-        gaps = _gaps(times, spans)
+        gaps = np.diff(times, prepend=times[:1]).astype(float)
+        gaps[positions(spans) == 0] = np.inf  # No row comes before an item's first.
         moments = smoother.fill(z, gaps, lines, model, factors.noise, moments)
         fills.z[""] = z.take(cells)
         fills = fills.trusting(trust)
@@ -185,11 +186,6 @@ def _from_factors(z: np.ndarray, lengths: np.ndarray, u: np.ndarray, factors: St
         part = slice(start, start + _FEATURES_AT_ONCE)
         found += map(np.compress, np.isnan(z[part]), factors.v[part] @ us)
     return found
-
-
-def _gaps(times: np.ndarray, lengths: np.ndarray) -> Float[np.ndarray, " rows"]:
-    """The time since the item's row before, which for its first row is infinite."""
-    return np.where(positions(lengths) > 0, np.diff(times, prepend=times[:1]).astype(float), np.inf)
 
 
 def choose_trust(

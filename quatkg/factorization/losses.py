@@ -86,7 +86,7 @@ def loss(
     log_weights = jnp.log(weights * settings.noise_floor) * settings.feature_weights
     rough = roughness(data, state.u) if is_on(settings.smoothness_weight) else jnp.zeros(())
     return Loss(
-        fit=weights @ misfit(sums.series, sums.squares, s, v, total),
+        fit=weights @ misfit(SeriesSums(sums.uu, sums.xu), sums.squares, s, v, total),
         feature_weights=-total(sums.observed) @ log_weights,
         uniqueness=settings.uniqueness_weight * total(all_uu - short * uu + pulled),
         shrinkage=total(settings.shrinkage * uu + bound.rest),

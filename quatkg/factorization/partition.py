@@ -30,9 +30,8 @@ class Partition:
     ) -> None:
         starts = np.r_[0, np.cumsum(lengths)]
         middles = starts[1:] - lengths / 2
-        bounds = np.r_[
-            0, middles.searchsorted(starts[-1] * np.arange(1, count) / count), len(lengths)
-        ]
+        cuts = middles.searchsorted(starts[-1] * np.arange(1, count) / count)
+        bounds = np.r_[0, cuts, len(lengths)]
         self.items, self._rows = Ranges(bounds), starts[bounds]
 
         length = Layout.of(lengths, features).shape[2]

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from quatkg.devices import ONE, Devices
 from quatkg.factorization import coupling, updates
-from quatkg.factorization.updates import GraphWeights, SeriesSums
+from quatkg.factorization.updates import GraphWeights
 from quatkg.weights import trace_weights
 
 
@@ -111,11 +111,6 @@ class Sums(NamedTuple):
     observed: Float[Array, "items features"]
     qu: Float[Array, "items rank rank"]
     norms: Float[Array, " items"]
-
-    @property
-    def series(self) -> SeriesSums:
-        """The two that the updates of s and V take."""
-        return SeriesSums(self.uu, self.xu)
 
 
 class State(NamedTuple):

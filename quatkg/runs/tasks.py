@@ -69,10 +69,8 @@ def train(
     config = as_config(config)
     if tensorboard and workdir is None:
         raise QuatkgError("TensorBoard logs are kept in the workdir. Give one.")
-    task, folder = (
-        module(config.get("task")),
-        None if workdir is None else Workdir(workdir, tensorboard),
-    )
+    task = module(config.get("task"))
+    folder = None if workdir is None else Workdir(workdir, tensorboard)
     if config.task == "factorization":
         if optimizer or objective:
             raise QuatkgError("Only completion takes an optimiser or an objective.")
@@ -100,9 +98,8 @@ def update(workdir: Path, rows: Any, graph: Any = None) -> Any:
 def refit(workdir: Path, output: Path | None = None) -> "Factorization":
     """Fits all the rows of a saved factorization afresh. `output` is a new workdir for it."""
     sources = Workdir(workdir).of_task("factorization", "refit").sources()
-    return module("factorization").refit(
-        load(workdir), sources, None if output is None else Workdir(output)
-    )
+    folder = None if output is None else Workdir(output)
+    return module("factorization").refit(load(workdir), sources, folder)
 
 
 def export(run: "Run | Path", output: Path) -> None:

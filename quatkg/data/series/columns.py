@@ -76,7 +76,8 @@ def item_position(table: Table, time: int, others: Sequence[int]) -> int | None:
     for pattern in _ITEM:
         if found := _matching(pattern, header):
             return _only(table, found, "item", "data.item_column")
-    ids, others = _matching(_IDENTIFIER, header), [p for p in others if _is_full(cells[p])]
+    ids = _matching(_IDENTIFIER, header)
+    others = [p for p in others if (cells[p].notna() & (cells[p] != "")).all()]
     found = [p for p in others if p in ids or holds_labels(cells[p])]
     numbered = [p for p in others if p not in found and _may_number_items(table, p, time)]
     if not cells[time].duplicated().any():
@@ -130,10 +131,6 @@ def _may_number_items(table: Table, position: int, time: int) -> bool:
 
 def _first(cells: pd.Series) -> list[str]:
     return as_text(cells.iloc[:1]).tolist()
-
-
-def _is_full(cells: pd.Series) -> bool:
-    return bool((cells.notna() & (cells != "")).all())
 
 
 def _named(name: str, header: Sequence[str]) -> list[int]:

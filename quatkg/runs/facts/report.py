@@ -9,6 +9,7 @@ from quatkg.runs.reports import figures
 from quatkg.runs.reports.figures import ALONE, OURS, PLAIN, TRUTH, short
 from quatkg.runs.reports.page import Page
 
+_STAGES = {"re-ranked": "", "embedding alone": "_embedding"}  # As metrics are named.
 _RELATIONS = 20
 _PERIODS = 24
 _TRIPLES = 3
@@ -18,10 +19,9 @@ _SAMPLES = 6
 def write(page: Page, run: Completer) -> None:
     """Adds every section to the page."""
     ranks = run.ranks("test")
-    stages = {"embedding alone": "embedding_rank"}
-    stages = ({"re-ranked": "rank"} if run.metrics["reranked"] else {}) | stages
-    reciprocal = pd.DataFrame({name: 1 / ranks[column] for name, column in stages.items()})
-    _scores(page, run)
+    reciprocal = 1 / ranks[["rank", "embedding_rank"]].set_axis(list(_STAGES), axis=1)
+    reciprocal = reciprocal if run.metrics["reranked"] else reciprocal.drop(columns="re-ranked")
+    _scores(page, run, reciprocal.columns)
     _learning(page, run)
     _by_relation(page, reciprocal, ranks["relation"])
     _over_time(page, reciprocal, ranks["time"])
@@ -29,7 +29,7 @@ def write(page: Page, run: Completer) -> None:
     _samples(page, run, ranks)
 
 
-def _scores(page: Page, run: Completer) -> None:
+def _scores(page: Page, run: Completer, stages: pd.Index) -> None:
     metrics, data = run.metrics, run.metrics["data"]
     page.text(
         f"{type(run.model).__name__} with {run.model.dim:,} reals for each of"
@@ -41,12 +41,8 @@ def _scores(page: Page, run: Completer) -> None:
         "Each fact is asked for its tail and for its head, with other true answers left out. MRR is"
         " the mean of 1 / rank, and Hits@k the share of answers in the first k. Higher is better.",
     )
-    stages = {"re-ranked": ""} if metrics["reranked"] else {}
-    rows = [
-        {"split": split, "answers": name, **metrics[split + suffix]}
-        for split in ("test", "valid")
-        for name, suffix in (stages | {"embedding alone": "_embedding"}).items()
-    ]
+    pairs = ((split, name) for split in ("test", "valid") for name in stages)
+    rows = [{"split": at, "answers": name, **metrics[at + _STAGES[name]]} for at, name in pairs]
     page.table(pd.DataFrame(rows))
     page.fields(metrics, "All metrics")
 
@@ -98,9 +94,8 @@ def _strength(page: Page, run: Completer) -> None:
     relations = pd.Series(train[:, RELATION]).value_counts().index[:_TRIPLES]
     figure, rows = figures.panels(len(relations), height=0.5 + 1.7 * len(relations))
     for axes, relation in zip(rows, relations, strict=True):
-        triples, counts = np.unique(
-            train[train[:, RELATION] == relation, :3], axis=0, return_counts=True
-        )
+        own = train[train[:, RELATION] == relation, :3]
+        triples, counts = np.unique(own, axis=0, return_counts=True)
         head, _, tail = triple = triples[counts.argmax()]
         labels = graph.entities[head], graph.relations[relation], graph.entities[tail]
         scores = run.strength(*labels)

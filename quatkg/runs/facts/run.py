@@ -187,9 +187,8 @@ class Completer:
         memory.require(_ANSWER_BYTES * count, f"Listing {count:,} answers", "Lower top")
         row, rank = np.divmod(np.arange(count), top)
         row = table.cells.index.to_numpy()[row] if isinstance(queries, pd.DataFrame) else row
-        return pd.DataFrame({"query": row, "rank": rank + 1}).join(
-            self.answer(asked, top, evidence)
-        )
+        answers = self.answer(asked, top, evidence)
+        return pd.DataFrame({"query": row, "rank": rank + 1}).join(answers)
 
     def answer(self, asked: Queries, top: int, evidence: str) -> pd.DataFrame:
         """`predict` for queries that are already ids: `top` rows for each, in order."""
@@ -217,10 +216,7 @@ class Completer:
         return self._outcomes[split]
 
     def _outcomes_on(self, facts: np.ndarray, split: str) -> tuple[Outcomes, Outcomes]:
-        if split == "valid":
-            index = known.index_facts(self.graph.facts("train", "valid"), self.model.sizes)
-        else:
-            index = self._known
+        index = self._known if split == "test" else self._known_in("train", "valid")
         return self.stages.pipeline.evaluate(self.embedding, facts, index, self._index("train"))
 
     def _scored_facts(self, split: str) -> np.ndarray:
@@ -239,7 +235,10 @@ class Completer:
 
     @functools.cached_property
     def _known(self) -> known.Known:
-        return known.index_facts(self.graph.facts(), self.model.sizes)
+        return self._known_in()
+
+    def _known_in(self, *splits: str) -> known.Known:
+        return known.index_facts(self.graph.facts(*splits), self.model.sizes)
 
 
 def _scores(split: str, outcomes: tuple[Outcomes, Outcomes]) -> dict[str, Any]:

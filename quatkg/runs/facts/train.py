@@ -93,12 +93,11 @@ def _model(settings: dict[str, Any], graph: Graph) -> Model:
 
 def _load_graph(config: ConfigDict, source: FactSource | None) -> Graph:
     data = config.data
-    if source is None and data.path:
-        source = data.path
-    if source is None:
-        if not data.name:
-            raise QuatkgError("Set data.path to your facts, as in --config.data.path=events.csv.")
+    source = (data.path or None) if source is None else source
+    if source is None and data.name:
         source = synthetic_facts() if data.name == "synthetic" else downloads.fetch(data.name)
+    elif source is None:
+        raise QuatkgError("Set data.path to your facts, as in --config.data.path=events.csv.")
     columns = data.columns.split(",") if data.columns else ()
     written = {name: data[name] for name in ("time_unit", "date_format", "encoding", "delimiter")}
     return load_facts(source, seed=config.seed, columns=columns, **written)

@@ -20,10 +20,8 @@ def plot(table: pd.DataFrame, fields: Sequence[str], metric: str) -> bytes:
                 pairs = zip(others, setting, strict=True)
                 label = ", ".join(f"{field}={figures.short(value)}" for field, value in pairs)
                 places = [values.index(value) for value in rows[across]]
-                spread = rows[f"{part}_std"].fillna(0)
-                axes.errorbar(
-                    places, rows[f"{part}_mean"], spread, fmt="o-", capsize=3, label=label
-                )
+                mean, spread = rows[f"{part}_mean"], rows[f"{part}_std"].fillna(0)
+                axes.errorbar(places, mean, spread, fmt="o-", capsize=3, label=label)
             axes.set_xticks(range(len(values)), [figures.short(value, 16) for value in values])
             axes.set(title=part, xlabel=across, ylabel=metric.upper())
             axes.ticklabel_format(axis="y", useOffset=False)

@@ -96,7 +96,7 @@ def _updates(page: Page, updates: pd.DataFrame) -> None:
 def _by_feature(page: Page, run: Factorization) -> None:
     table = run.errors().dropna(subset="test").sort_values("test", ascending=False)
     table = table.rename(columns={f"test{key}": name for key, (name, _) in _FILLS.items()})
-    shown = table.iloc[_evenly(len(table), _FEATURES)]
+    shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _FEATURES), dtype=int)]
     some = f" These are {len(shown)} of them, evenly spaced." if len(shown) < len(table) else ""
     page.section("By feature", f"Test RMSE, from the worst feature to the best.{some}")
     colors = [(name, color) for name, color in reversed(_FILLS.values()) if name in shown]
@@ -117,9 +117,7 @@ def _samples(page: Page, run: Factorization) -> None:
     for axes, (_, cells) in zip(panels, stretches, strict=True):
         k, j = panel.items.index(cells["item"].iloc[0]), cells["feature"].iloc[0]
         first, hidden = panel.bounds[k], cells["row"].to_numpy()
-        rows = first + np.arange(
-            max(hidden.min() - 10, 0), min(hidden.max() + 11, panel.lengths[k])
-        )
+        rows = first + np.arange(panel.lengths[k])[max(hidden.min() - 10, 0) : hidden.max() + 11]
         blank = np.unpackbits(run.blank[j])[rows] > 0
         true = np.where(blank, np.nan, panel.column(j, rows))
         axes.plot(panel.times[rows], true, ".-", color=TRUTH, lw=0.8, markersize=3, label="true")
@@ -201,7 +199,3 @@ def _groups(run: Factorization) -> tuple[str, list[tuple[str, np.ndarray]]]:
         (run.links.entities[entity], links["item"][links["entity"] == entity].to_numpy())
         for entity in links["entity"].value_counts().index[:_GROUPS]
     ]
-
-
-def _evenly(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
