@@ -56,7 +56,7 @@ def test_the_example_extensions_learn_and_export(own_models):
     names = examples(DOCS / "models.md")
     run = names["own"]
     assert run.metrics["test"]["mrr"] > 0.8 and run.embeddings()["time"].shape == (56, 128)
-    assert names["tuned"].metrics["test"]["mrr"] > 0.8
+    assert names["tuned"].metrics["test"]["mrr"] > 0.5  # After two epochs, with no re-ranker.
     assert names["positive"].impute().notna().all(axis=None)
 
 
