@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from quatkg.factorization import linalg, updates
+from quatkg.devices import ONE
+from quatkg.factorization import linalg
 from quatkg.factorization.packing import bucket, positions
 from quatkg.factorization.updates import GraphSums, GraphWeights, Total
 
@@ -123,7 +124,7 @@ def update_shared_m(
     s: Float[Array, "items rank"],
     r: Float[Array, "relations rank"],
     weight: GraphWeights,
-    total: Total = updates.over_items,
+    total: Total = ONE.total,
     steps: int = _CG_STEPS,
 ) -> Float[Array, "entities rank"]:
     """In place of Lemma 6, `steps` of conjugate gradients on the table that all items share."""

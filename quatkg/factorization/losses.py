@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from quatkg.devices import ONE
 from quatkg.factorization import coupling, linalg, updates
 from quatkg.factorization.coupling import Links
 from quatkg.factorization.packing import Blocks
@@ -63,7 +64,7 @@ def misfit(
     squares: Float[Array, "items features"],
     s: Float[Array, "items rank"],
     v: Float[Array, "features rank"],
-    total: updates.Total = updates.over_items,
+    total: updates.Total = ONE.total,
 ) -> Float[Array, " features"]:
     """Each feature's share of Σ‖X − U S Vᵀ‖², from the sums alone."""
     system, target = updates.v_system(series, s, total)

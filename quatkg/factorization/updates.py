@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from quatkg.devices import ONE
 from quatkg.factorization import linalg
 
 Scalar = float | Float[Array, ""]
@@ -49,11 +49,6 @@ class GraphWeights(NamedTuple):
     graph: Scalar
     relational: Scalar
     l2: Scalar
-
-
-def over_items(parts: Any) -> Any:
-    """The sum of each array along its first axis."""
-    return jax.tree.map(lambda part: part.sum(0), parts)
 
 
 def inverse_degree(g: Float[Array, "entities relations"]) -> Float[Array, " relations"]:
@@ -120,7 +115,7 @@ def update_s(
 
 
 def v_system(
-    series: SeriesSums, s: Float[Array, "items rank"], total: Total = over_items
+    series: SeriesSums, s: Float[Array, "items rank"], total: Total = ONE.total
 ) -> tuple[Float[Array, "rank rank"], Float[Array, "features rank"]]:
     """Σ S UᵀU S and Σ XᵀU S, over the items."""
     return total((series.uu * s[:, :, None] * s[:, None, :], series.xu * s[:, None, :]))
@@ -132,7 +127,7 @@ def update_v(
     s: Float[Array, "items rank"],
     weights: Float[Array, " features"],
     ridge: Scalar,
-    total: Total = over_items,
+    total: Total = ONE.total,
 ) -> Float[Array, "features rank"]:
     """Lemma 3: row j of V is (Σ XᵀU S)_j (Σ S UᵀU S + ridge / w_j I)⁻¹."""
     chex.assert_shape(series.xu, (len(s), len(weights), s.shape[1]))
@@ -151,7 +146,7 @@ def update_q(
 
 
 def update_h(
-    qu: Float[Array, "items rank rank"], norms: Float[Array, " items"], total: Total = over_items
+    qu: Float[Array, "items rank rank"], norms: Float[Array, " items"], total: Total = ONE.total
 ) -> Float[Array, "rank rank"]:
     """Lemma 5: H = Σ QᵀU / Σ n, where QᵀQ = n I. In the paper every n is 1."""
     chex.assert_equal_shape_prefix([qu, norms], 1)
@@ -184,7 +179,7 @@ def update_m(
 
 
 def update_r(
-    graph: GraphSums, s: Float[Array, "items rank"], weight: GraphWeights, total: Total = over_items
+    graph: GraphSums, s: Float[Array, "items rank"], weight: GraphWeights, total: Total = ONE.total
 ) -> Float[Array, "relations rank"]:
     """Lemma 7: R = Σ[λg GᵀM S + λr (1sᵀ − D⁺GᵀM)] [λg Σ S MᵀM S + (λl + λr K) I]⁻¹."""
     chex.assert_shape(graph.gm, (len(s), None, s.shape[1]))

@@ -1,6 +1,7 @@
 """A run's folder: what it holds, who may write to it, and which run it belongs to."""
 
 import contextlib
+import functools
 import json
 import os
 import pathlib
@@ -42,6 +43,7 @@ def running(
 
     `defaults` stand in for config fields that a model has gained since its run began.
     """
+    fingerprint = functools.cache(fingerprint)
     if hosts.several():
         fields = {name: value for name, value in flatten(config).items() if name not in _MAY_CHANGE}
         hosts.require_same(fields, "have different configs. Give each the same flags.")

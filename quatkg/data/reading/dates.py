@@ -79,12 +79,11 @@ class _Day(NamedTuple):
 
 
 def read_dates(
-    texts: Sequence[str], date_format: str, day_first: bool | None
+    array: pa.Array, date_format: str, day_first: bool | None
 ) -> tuple[np.ndarray, bool | None]:
     """Distinct written dates as times in UTC, and the order of day and month if any needed one."""
-    array = pa.array(texts, pa.string())
     if date_format:
-        values = _formatted(pd.Series(texts, dtype=object), date_format)
+        values = _formatted(pd.Series(array.to_pylist(), dtype=object), date_format)
         # Queries and new rows may still be in ISO 8601.
         iso = np.isnat(values) & np.asarray(pc.match_substring_regex(array, r"^\d{4}-\d\d"))
         if iso.any():

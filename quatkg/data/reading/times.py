@@ -66,7 +66,7 @@ def read_times(texts: Sequence[str], form: TimeForm) -> tuple[np.ndarray, TimeFo
     array = pa.array(texts, pa.string())
     kind = form.kind or _kind(array, form.date_format)
     if kind == "dates":
-        values, day_first = read_dates(texts, form.date_format, form.day_first)
+        values, day_first = read_dates(array, form.date_format, form.day_first)
         return values, TimeForm(kind, day_first, form.date_format)
     pattern, name = (NUMBER, "a plain number") if kind == "numbers" else (_ELAPSED, "a duration")
     if (wrong := ~matches(array, pattern)).any():
@@ -140,7 +140,7 @@ def _require_no_dates(texts: pa.Array, numbers: np.ndarray) -> None:
         if not matches(texts, shape).all():
             continue
         try:
-            dates = read_dates(texts.to_pylist(), date_format, None)[0]
+            dates = read_dates(texts, date_format, None)[0]
         except TimeError:
             continue
         if not pd.Series(dates[np.lexsort((dates, numbers))]).is_monotonic_increasing:

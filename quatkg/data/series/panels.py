@@ -114,7 +114,7 @@ class Panel:
         """A copy of the table, or the list of arrays."""
         if not self.schema.from_arrays:
             return self.frame.copy()
-        return np.split(self.values().T, np.cumsum(self.lengths)[:-1])
+        return np.split(self.values().T, self.bounds[1:-1])
 
     def blank(self) -> np.ndarray:
         """For each feature, a bit for each distinct row that is set where the cell is blank."""

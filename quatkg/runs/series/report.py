@@ -96,7 +96,8 @@ def _updates(page: Page, updates: pd.DataFrame) -> None:
 def _by_feature(page: Page, run: Factorization) -> None:
     table = run.errors().dropna(subset="test").sort_values("test", ascending=False)
     table = table.rename(columns={f"test{key}": name for key, (name, _) in _FILLS.items()})
-    shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _FEATURES), dtype=int)]
+    places = np.linspace(0, len(table) - 1, min(len(table), _FEATURES))
+    shown = table.iloc[places.round().astype(int)]
     some = f" These are {len(shown)} of them, evenly spaced." if len(shown) < len(table) else ""
     page.section("By feature", f"Test RMSE, from the worst feature to the best.{some}")
     colors = [(name, color) for name, color in reversed(_FILLS.values()) if name in shown]

@@ -138,7 +138,9 @@ class Factorization:
         links = None
         if self.links and triples is not None:
             own, rank = config.model.entities == "per-item", len(fitted.ranking)
-            links = graphs.extend(triples, panel.items, rank, self.links, own, new_relations=False)
+            links = graphs.extend(
+                triples, panel.items, rank, self.links, new_entities=own, new_relations=False
+            )
         new = fit_panel(config, panel, links, earlier=fitted)
         blank = np.concatenate([given.blank(), panel.blank()[kept:]])
         filled = panel.filled(new.fills.at)

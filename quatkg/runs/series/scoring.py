@@ -118,7 +118,8 @@ class Tally:
 
     def record(self) -> dict[str, Any]:
         """The test cells' sums and the kept fills, as JSON values."""
-        sums = {name: self._sums[name].tolist() for name in self.metrics() if name[:4] == "test"}
+        names = sorted(name for name in self._sums if name.startswith("test"))
+        sums = {name: self._sums[name].tolist() for name in names}
         return {"sums": sums, "samples": self._samples if sums else []}
 
     def _keep(self, j: int, rows: np.ndarray, fills: Mapping[str, Lookup]) -> None:

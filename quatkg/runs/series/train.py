@@ -1,7 +1,6 @@
 """Fits a factorization from a config."""
 
 import dataclasses
-import functools
 import hashlib
 import logging
 from pathlib import Path
@@ -67,7 +66,7 @@ def _run(
         return hashlib.sha256((panel.fingerprint() + graph).encode()).hexdigest()
 
     _require_room(config, panel)
-    with running(folder, config, functools.cache(fingerprint), files):
+    with running(folder, config, fingerprint, files):
         if folder and folder.latest_step() == config.train.iterations:
             _log.info("The run is complete.")
             run = load(folder)
